@@ -1,0 +1,170 @@
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ModelId, SandboxMode, SessionId};
+
+/// One row of a session, reduced to what is visible.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    /// Its place in the session, from 0. A packed run of chunks has the number of its first member.
+    pub seq: u64,
+    /// Unix milliseconds.
+    pub time: i64,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// What an [`Event`] says. Each variant names the row type that it comes from.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "the variants' docs cover their fields")]
+pub enum EventKind {
+    /// `turn/start`.
+    TurnStart { turn: u64 },
+    /// `turn/end`.
+    TurnEnd { turn: u64, reason: TurnEnd },
+    /// `step/start`: a model call and the tool calls that it asks for.
+    StepStart(StepId),
+    /// `step/end`.
+    StepEnd(StepId),
+    /// `agent/inbox/spliced`: `removed` items from `start` on leave the queue `target`, and `inserted`
+    /// take their place. They were claimed by the open turn, unless `withdrawn`.
+    InboxSpliced { target: String, start: usize, removed: usize, inserted: Vec<InboxItem>, withdrawn: bool },
+    /// `user/message`: a prompt, or context that Harness injected.
+    UserMessage { source: Source, text: String },
+    /// `assistant/message`.
+    AssistantMessage { step: StepId, text: String, usage: Option<Usage>, first_token_at: Option<i64> },
+    /// The timing and usage of model output that is not a message: a failed `assistant/attempt`, or
+    /// the stream chunks that the oldest format logs as rows.
+    ModelOutput { step: StepId, usage: Option<Usage>, first_token_at: Option<i64> },
+    /// `llm/retry-started`.
+    RetryStarted(StepId),
+    /// `tool/call`. `arguments` is JSON text.
+    ToolCall { call_id: String, name: String, arguments: String },
+    /// `tool/result`.
+    ToolResult { call_id: String, text: String, is_error: bool },
+    /// A tool that the agent's code calls (`tool/ptc-dispatch-start`). Harness's figures leave it out.
+    NestedCall { call_id: String, name: String, arguments: String },
+    /// The result of a nested call (`tool/ptc-dispatch`).
+    NestedResult { call_id: String, text: String, is_error: bool },
+    /// `approval/asked`.
+    ApprovalAsked { id: String, tool_name: String, call_id: Option<String>, reason: Option<String> },
+    /// `approval/decided`.
+    ApprovalDecided { id: String, outcome: String },
+    /// `job/registered`: a command went to the background.
+    JobStarted { job_id: String },
+    /// `job/settled`.
+    JobSettled { job_id: String },
+    /// `subagent/catalog`: the session started a sub-agent.
+    SubagentStarted { child: SessionId },
+    /// `command/run`: a slash command, without the slash.
+    Command { line: String },
+    /// `compaction/summary`.
+    Compaction { summary: String },
+    /// `session/title`.
+    Title(String),
+    /// `sandbox/mode`. A tier that this version does not know is `None`.
+    Sandbox(Option<SandboxMode>),
+    /// `approval/policy`.
+    ApprovalPolicy(String),
+    /// `agent-preset/selected`.
+    PresetSelected(String),
+    /// `session/end-seed`. If `inherited`, all before it is a copy of the parent session.
+    EndSeed { inherited: bool },
+    /// `model/selection`.
+    ModelSelected(ModelId),
+    /// Any other row: only its type is kept.
+    Other(String),
+}
+
+/// A step of a turn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepId {
+    /// From 1 in each session.
+    pub turn: u64,
+    /// From 1 in each turn.
+    pub step: u64,
+}
+
+/// Why a turn ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TurnEnd {
+    /// The model stopped by itself.
+    Completed,
+    /// The provider failed, or could not be called.
+    Error {
+        /// Harness's name for the cause, such as `AUTH` or `MISSING_CREDENTIAL`.
+        code: String,
+        /// The provider's HTTP status.
+        status: Option<u16>,
+        /// The provider's words.
+        message: String,
+    },
+    /// The output was cut at the model's limit.
+    MaxTokens,
+    /// Someone cancelled it.
+    Aborted,
+    /// Harness stopped while it ran.
+    Interrupted,
+    /// A reason that this version does not know.
+    Other(String),
+}
+
+/// Who wrote a message.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Source {
+    /// `user` for a prompt. The set of injected kinds is open.
+    #[serde(default)]
+    pub kind: String,
+    /// The id under which a client of the Remote API sent it.
+    #[serde(rename = "rpcId")]
+    pub request_id: Option<String>,
+}
+
+impl Source {
+    /// Whether it was typed or sent, and not injected by Harness.
+    pub fn is_prompt(&self) -> bool {
+        self.kind == "user"
+    }
+}
+
+/// A message that waits for a turn or a step.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct InboxItem {
+    /// The id by which it can be withdrawn.
+    #[serde(default)]
+    pub id: String,
+    /// Who wrote it.
+    #[serde(default)]
+    pub source: Source,
+}
+
+/// Token counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Usage {
+    /// Input that was not cached.
+    pub input_tokens: u64,
+    /// Output, reasoning included.
+    pub output_tokens: u64,
+    /// Input read from the provider's cache.
+    pub cache_read_tokens: u64,
+    /// Input written to the provider's cache.
+    pub cache_write_tokens: u64,
+}
+
+impl Usage {
+    /// Input tokens, cached or not.
+    pub fn all_input(&self) -> u64 {
+        self.input_tokens.saturating_add(self.cache_read_tokens).saturating_add(self.cache_write_tokens)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+    }
+}

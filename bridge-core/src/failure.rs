@@ -1,0 +1,24 @@
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// Something that went wrong and that the caller can act on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{error}")]
+pub struct Failure {
+    /// `<what>: <value> (<why>; <what to do>)`.
+    pub error: String,
+    /// A stable name for programs to match on, in kebab case.
+    pub code: String,
+}
+
+impl Failure {
+    /// Builds the message in its fixed form. `value` and `why` often quote others, so they are bounded.
+    pub fn new(code: &str, what: &str, value: impl Display, why: impl Display, fix: impl Display) -> Self {
+        let (value, why) = (value.to_string(), why.to_string());
+        let (value, why) = (text::cut(&value, 500), text::cut(why.trim_end_matches('.'), 1500));
+        Self { error: format!("{what}: {value} ({why}; {fix})"), code: code.to_owned() }
+    }
+}

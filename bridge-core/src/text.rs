@@ -1,0 +1,57 @@
+//! Bounded text. Sizes count characters as they stand in a JSON string, since that is what a reply's
+//! reader pays for.
+
+use std::borrow::Cow;
+
+/// Room for the mark that [`cut`] appends.
+const MARK_SIZE: usize = 32;
+
+fn escaped_size(c: char) -> usize {
+    match c {
+        '"' | '\\' | '\n' | '\r' | '\t' => 2,
+        '\0'..='\x1f' => 6,
+        _ => 1,
+    }
+}
+
+/// The size of `text` once it is escaped for JSON.
+pub fn size(text: &str) -> usize {
+    text.chars().map(escaped_size).sum()
+}
+
+/// The longest start of `text` whose [`size`] is at most `max`.
+pub fn prefix(text: &str, max: usize) -> &str {
+    let mut used = 0;
+    let end = text.char_indices().find(|&(_, c)| {
+        used += escaped_size(c);
+        used > max
+    });
+    &text[..end.map_or(text.len(), |(at, _)| at)]
+}
+
+/// `text`, or its start and a mark that says how much is missing, within a [`size`] of `max`.
+/// The mark is never left out, so a `max` under 32 can be exceeded.
+pub fn cut(text: &str, max: usize) -> Cow<'_, str> {
+    if prefix(text, max).len() == text.len() {
+        return text.into();
+    }
+    let kept = prefix(text, max.saturating_sub(MARK_SIZE));
+    format!("{kept}…[{} more characters]", text[kept.len()..].chars().count()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_text_is_whole() {
+        assert_eq!(cut("汉字", 2), "汉字");
+    }
+
+    #[test]
+    fn a_cut_is_marked_and_counts_escapes() {
+        assert_eq!(cut(&"汉".repeat(100), 34), "汉汉…[98 more characters]");
+        let quoted = "\"\u{1}".repeat(100);
+        assert!(serde_json::to_string(&cut(&quoted, 100)).unwrap().chars().count() <= 102);
+    }
+}

@@ -1,0 +1,1 @@
+//! A path jail for agents' file access

@@ -1,0 +1,1 @@
+//! Starts DeepSeek Harness and speaks its Remote API

@@ -1,0 +1,1 @@
+//! The MCP tools and HTTP transport of hermes-dsh-bridge

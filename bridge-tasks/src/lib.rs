@@ -1,0 +1,1 @@
+//! The durable task queue of hermes-dsh-bridge

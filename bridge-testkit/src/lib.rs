@@ -1,0 +1,1 @@
+//! A scripted model and the real Harness and Hermes, for tests, benchmarks and the demo
