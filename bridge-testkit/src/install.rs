@@ -1,0 +1,76 @@
+//! The pinned Harness and Hermes, installed on first use into virtual environments under `target/pinned`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// The Harness release that tests run against unless they name another.
+pub const HARNESS_VERSION: &str = "0.2.1rc2";
+/// The Hermes release that tests run against.
+pub const HERMES_VERSION: &str = "0.19.0";
+
+/// The `dsh` executable of [`HARNESS_VERSION`].
+pub fn harness() -> PathBuf {
+    harness_version(HARNESS_VERSION)
+}
+
+/// The `dsh` executable of a release, spelled as pip spells it.
+pub fn harness_version(version: &str) -> PathBuf {
+    pinned("dsh", version, &[&format!("deepseek-harness-runtime-bin=={version}")])
+}
+
+/// The `hermes` executable of [`HERMES_VERSION`].
+pub fn hermes() -> PathBuf {
+    // The webhook gateway needs aiohttp, which the extra lacks.
+    pinned("hermes", HERMES_VERSION, &[&format!("hermes-agent[mcp]=={HERMES_VERSION}"), "aiohttp"])
+}
+
+/// Cargo's target directory for this workspace.
+pub fn target_dir() -> &'static Path {
+    static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {
+        let metadata = run(Command::new(env!("CARGO"))
+            .args(["metadata", "--format-version=1", "--no-deps"])
+            .current_dir(env!("CARGO_MANIFEST_DIR")));
+        let metadata: Value = serde_json::from_slice(&metadata.unwrap()).unwrap();
+        metadata["target_directory"].as_str().unwrap().into()
+    });
+    &TARGET
+}
+
+fn pinned(program: &str, version: &str, requirements: &[&str]) -> PathBuf {
+    let venv = target_dir().join("pinned").join(format!("{program}-{version}"));
+    if let Err(error) = ensure_installed(&venv, requirements) {
+        panic!("cannot install {program} {version} into {}: {error:#}", venv.display());
+    }
+    venv.join("bin").join(program)
+}
+
+fn ensure_installed(venv: &Path, requirements: &[&str]) -> Result<()> {
+    fs::create_dir_all(venv.parent().unwrap())?;
+    let lock = File::create(venv.with_added_extension("lock"))?;
+    lock.lock()?;
+
+    // Written last. It names the folder because a moved environment's scripts point at the old place.
+    let marker = venv.join("installed");
+    let contents = format!("{}\n{}\n", venv.display(), requirements.join("\n"));
+    if fs::read_to_string(&marker).is_ok_and(|found| found == contents) && venv.join("bin/python").exists() {
+        return Ok(());
+    }
+    eprintln!("Installing {} into {} (once)", requirements.join(" "), venv.display());
+    run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(venv)).context(
+        "Python 3.11 or later is needed, with its venv module (Debian, Ubuntu: apt-get install python3-venv)",
+    )?;
+    run(Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "--quiet"]).args(requirements))?;
+    Ok(fs::write(marker, contents)?)
+}
+
+fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    ensure!(output.status.success(), "{command:?} ended with {}\n{stdout}{stderr}", output.status);
+    Ok(output.stdout)
+}

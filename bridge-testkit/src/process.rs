@@ -1,0 +1,115 @@
+//! Child processes that log to a file and never outlive their test. Reads Linux's `/proc`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::wait::{POLL, eventually};
+
+const GRACE: Duration = Duration::from_secs(15);
+const TAIL_LINES: usize = 60;
+
+/// Whether a process exists and has not exited. A zombie has exited.
+pub fn is_running(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with(['Z', 'X'])))
+}
+
+fn signal(pid: u32, signal: Signal) {
+    if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
+        // It may have exited by itself.
+        let _ = kill_process(pid, signal);
+    }
+}
+
+/// Asks first, so that the process can end its own children.
+fn end(pid: u32) {
+    for strength in [Signal::TERM, Signal::KILL] {
+        if is_running(pid) {
+            signal(pid, strength);
+        }
+        let deadline = Instant::now() + GRACE;
+        while is_running(pid) && Instant::now() < deadline {
+            thread::sleep(POLL);
+        }
+    }
+}
+
+/// Ends `pid` only if its environment names `world`, since a stored id may have passed to a stranger.
+pub(crate) fn end_if_in_world(pid: u32, world: &Path) {
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    if String::from_utf8_lossy(&environment).contains(&*world.to_string_lossy()) {
+        end(pid);
+    }
+}
+
+/// A log's text so far; empty if there is no such file.
+pub(crate) fn read_log(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
+/// Shows the end of a log if the test is failing.
+pub(crate) fn show_log_on_panic(path: &Path) {
+    if thread::panicking() {
+        let log = read_log(path);
+        let lines: Vec<_> = log.lines().collect();
+        eprintln!(
+            "--- {} ---\n{}",
+            path.display(),
+            lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        );
+    }
+}
+
+/// A server whose output is appended to a file. Ended on drop.
+pub(crate) struct Server {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Server {
+    pub fn spawn(mut command: Command, log: &Path) -> Self {
+        let file = File::options().create(true).append(true).open(log).unwrap();
+        let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        let child = child.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+        Self { child, log: log.to_owned() }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Polls until the server is ready, and panics with its log if it exits first.
+    pub async fn ready<T>(&mut self, what: &str, probe: impl Fn() -> Option<T>) -> T {
+        let (child, log) = (&mut self.child, &self.log);
+        eventually(what, async move || {
+            if let Some(status) = child.try_wait().unwrap() {
+                panic!("waiting for {what}, but it ended with {status}:\n{}", read_log(log));
+            }
+            probe()
+        })
+        .await
+    }
+
+    /// Sends a signal and waits for the exit.
+    pub async fn stop(&mut self, with: Signal) -> ExitStatus {
+        if self.child.try_wait().unwrap().is_none() {
+            signal(self.pid(), with);
+        }
+        let child = &mut self.child;
+        eventually("a signalled process to exit", async move || child.try_wait().unwrap()).await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            end(self.pid());
+            let _ = self.child.wait();
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A throwaway world for one test.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use crate::{Model, install};
+
+/// A home folder, a Harness home, projects and a scripted model. Removed when the last clone is dropped.
+#[derive(Clone)]
+pub struct Scratch {
+    root: Arc<TempDir>,
+    model: Model,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Scratch {
+    /// Makes an empty world and starts its model.
+    pub fn new() -> Self {
+        // Not the system's temp folder: Harness's sandbox replaces it, so writes there prove nothing.
+        let parent = install::target_dir().join("tmp");
+        fs::create_dir_all(&parent).unwrap();
+        // The name is short because a Unix socket's whole path must fit in 108 bytes.
+        let root = TempDir::with_prefix_in("", parent.canonicalize().unwrap()).unwrap();
+        let scratch = Self { root: Arc::new(root), model: Model::start() };
+        for folder in [scratch.home(), scratch.dsh_home(), scratch.projects()] {
+            fs::create_dir(folder).unwrap();
+        }
+        scratch
+    }
+
+    /// The model that [`env`](Self::env) points at.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// The folder that holds everything, with no symbolic link in its path.
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    /// `$HOME`.
+    pub fn home(&self) -> PathBuf {
+        self.root().join("home")
+    }
+
+    /// `$DSH_HOME`.
+    pub fn dsh_home(&self) -> PathBuf {
+        self.root().join("dsh")
+    }
+
+    /// The folder that holds the projects, and where commands start.
+    pub fn projects(&self) -> PathBuf {
+        self.root().join("work")
+    }
+
+    /// A project folder, created if missing.
+    pub fn project(&self, name: &str) -> PathBuf {
+        let project = self.projects().join(name);
+        fs::create_dir_all(&project).unwrap();
+        project
+    }
+
+    /// The whole environment for Harness or the bridge, in which they talk only to the model.
+    pub fn env(&self) -> BTreeMap<String, OsString> {
+        let home = self.home();
+        [
+            ("PATH", std::env::var_os("PATH").expect("PATH is set")),
+            ("LANG", "C.UTF-8".into()),
+            ("XDG_CACHE_HOME", home.join(".cache").into()),
+            ("XDG_CONFIG_HOME", home.join(".config").into()),
+            ("XDG_DATA_HOME", home.join(".local/share").into()),
+            ("XDG_STATE_HOME", home.join(".local/state").into()),
+            ("HOME", home.into()),
+            // The world usually lies inside this repository, which git must not find.
+            ("GIT_CEILING_DIRECTORIES", self.root().into()),
+            ("DSH_HOME", self.dsh_home().into()),
+            ("DSH_TELEMETRY_DISABLED", "1".into()),
+            ("DSH_TELEMETRY_MODE", "DISABLED".into()),
+            ("DEEPSEEK_API_KEY", "scripted".into()),
+            ("DEEPSEEK_BASE_URL", self.model.url().into()),
+            ("DEEPSEEK_SEARCH_BASE_URL", self.model.url().into()),
+        ]
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
+    }
+
+    /// A command that runs in this world, with [`env`](Self::env) alone and no input.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.env()).current_dir(self.projects()).stdin(Stdio::null());
+        command
+    }
+}
