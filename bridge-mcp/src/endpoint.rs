@@ -1,0 +1,84 @@
+//! One HTTP request: access, then stateless MCP.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bridge_core::Failure;
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::body::{Body, Incoming};
+use rmcp::transport::streamable_http_server::{
+    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+};
+use serde_json::json;
+
+use crate::{Access, Bridge, keep_alive, registry::Registry, tools};
+
+/// Where MCP is served.
+pub const PATH: &str = "/mcp";
+
+const MAX_BODY_BYTES: usize = 32 << 20;
+
+pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+pub(crate) struct Endpoint {
+    mcp: StreamableHttpService<Arc<Registry<Bridge>>, NeverSessionManager>,
+}
+
+impl Endpoint {
+    pub(crate) fn new(bridge: Bridge) -> Self {
+        let registry = Arc::new(Registry { state: Arc::new(bridge), tools: tools::all() });
+        // `Access` checks hosts and origins instead: its refusals name the setting to change.
+        let config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .with_max_request_body_bytes(MAX_BODY_BYTES)
+            .disable_allowed_hosts()
+            .disable_allowed_origins();
+        Self { mcp: StreamableHttpService::new(move || Ok(registry.clone()), Arc::default(), config) }
+    }
+
+    /// `access` is `None` on the private socket, which its file mode guards.
+    pub(crate) async fn handle(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        access: Option<&Access>,
+    ) -> Reply {
+        if let Err((status, failure)) = admit(&request, access) {
+            // Hermes shows nothing of a refusal, so the log is where its user finds the cause.
+            tracing::warn!("refused a request: {}", failure.error.escape_debug());
+            return refusal(status, &failure);
+        }
+        // Every reply is JSON, but rmcp insists that the client takes event streams too.
+        let accept = HeaderValue::from_static("application/json, text/event-stream");
+        request.headers_mut().insert(header::ACCEPT, accept);
+        keep_alive::padded(Box::pin(async move { self.mcp.handle(request).await })).await
+    }
+}
+
+fn admit(request: &Request<Incoming>, access: Option<&Access>) -> Result<(), (StatusCode, Failure)> {
+    access.map_or(Ok(()), |access| access.check(request.headers()))?;
+    let path = request.uri().path();
+    if path.trim_end_matches('/') != PATH {
+        let failure = Failure::new("not-found", "unknown path", path, "only MCP is served", "use /mcp");
+        return Err((StatusCode::NOT_FOUND, failure));
+    }
+    let size = request.body().size_hint().lower();
+    if size > MAX_BODY_BYTES as u64 {
+        let size = format_args!("{size} bytes");
+        let failure =
+            Failure::new("too-large", "request too large", size, "the limit is 32 MiB", "send less");
+        return Err((StatusCode::PAYLOAD_TOO_LARGE, failure));
+    }
+    Ok(())
+}
+
+fn refusal(status: StatusCode, failure: &Failure) -> Reply {
+    let mut reply = Response::new(Full::from(json!(failure).to_string()).boxed_unsync());
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if status == StatusCode::UNAUTHORIZED {
+        reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    reply
+}

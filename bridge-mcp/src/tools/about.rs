@@ -1,0 +1,65 @@
+//! Tools about the bridge itself.
+
+use std::{sync::Arc, time::Duration};
+
+use bridge_core::{Failure, harness::HarnessState};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Bridge, NoArguments, Tool};
+use crate::registry::Effect::Reads;
+
+/// A Harness that hangs must not take the status with it.
+const DEFAULTS_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) fn tools() -> Vec<Tool> {
+    vec![
+        Tool::new("echo", Reads, echo, "Gives text back, to check the connection."),
+        Tool::new(
+            "status_get",
+            Reads,
+            status_get,
+            "Whether Harness is ready (and if not, why), the default model and preset, and the load.",
+        ),
+        Tool::new("config_get", Reads, config_get, "The bridge's settings, with secrets hidden."),
+    ]
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct Echo {
+    text: String,
+}
+
+async fn echo(_: Arc<Bridge>, call: Echo) -> Result<Echo, Failure> {
+    Ok(call)
+}
+
+async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failure> {
+    let harness = bridge.harness.status();
+    let (mut models, mut presets) = (None, None);
+    if harness.state == HarnessState::Ready {
+        let defaults = async { tokio::join!(bridge.harness.models(), bridge.harness.presets()) };
+        if let Ok(found) = tokio::time::timeout(DEFAULTS_TIMEOUT, defaults).await {
+            (models, presets) = (found.0.ok(), found.1.ok());
+        }
+    }
+    let (provider, model) = models.map(|models| (models.default.provider, models.default.model)).unzip();
+    let load = bridge.tasks.load();
+    Ok(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptimeSec": bridge.started.elapsed().as_secs(),
+        "provider": bridge.provider.clone().or(provider),
+        "model": bridge.model.clone().or(model),
+        "preset": bridge.preset.clone().or(presets.map(|presets| presets.default)),
+        "agentsLive": load.agents_live,
+        "queueActive": load.queue_active,
+        // A task's requests for approval are refused at once, so none is ever pending.
+        "sandboxPolicy": {"defaultMode": bridge.default_sandbox, "bridge": "off", "pendingApprovals": 0},
+        "harness": harness,
+    }))
+}
+
+async fn config_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failure> {
+    Ok(bridge.shown_settings.clone())
+}

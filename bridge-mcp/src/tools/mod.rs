@@ -1,0 +1,75 @@
+//! The tools, one module for each group.
+
+mod about;
+mod tasks;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bridge_core::{Harness, SandboxMode};
+use bridge_tasks::Tasks;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use tasks::{MAX_WAIT, lift_result};
+
+type Tool = crate::registry::Tool<Bridge>;
+
+/// What the tools work on.
+pub struct Bridge {
+    /// The task queue.
+    pub tasks: Tasks,
+    /// The Harness that runs the tasks.
+    pub harness: Arc<dyn Harness>,
+    /// When the server started.
+    pub started: Instant,
+    /// How long `agent_run` blocks if the call does not say.
+    pub wait: Duration,
+    /// The tier of a task that names none.
+    pub default_sandbox: SandboxMode,
+    /// The provider that the settings name.
+    pub provider: Option<String>,
+    /// The model that the settings name.
+    pub model: Option<String>,
+    /// The preset that the settings name.
+    pub preset: Option<String>,
+    /// The reply of `config_get`, with the secrets already hidden.
+    pub shown_settings: Value,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct NoArguments {}
+
+/// Every tool, in the order in which they are listed.
+pub(crate) fn all() -> Vec<Tool> {
+    [tasks::tools(), about::tools()].into_iter().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_plain(schema: &Value) {
+        assert!(schema["type"].is_string(), "one type is needed: {schema}");
+        for keyword in schema.as_object().unwrap().keys() {
+            let plain = "type description properties required items enum default minimum maximum";
+            assert!(plain.split(' ').any(|plain| plain == keyword), "{keyword} in {schema}");
+        }
+        let properties = schema["properties"].as_object().into_iter().flat_map(|fields| fields.values());
+        properties.chain(schema.get("items")).for_each(assert_plain);
+    }
+
+    #[test]
+    fn every_schema_is_plain() {
+        all().iter().for_each(|tool| assert_plain(&tool.listing.schema_as_json_value()));
+    }
+
+    #[test]
+    fn listing() {
+        let listing: Vec<_> = all().into_iter().map(|tool| tool.listing).collect();
+        insta::assert_snapshot!(serde_json::to_string_pretty(&listing).unwrap());
+    }
+}
