@@ -39,6 +39,22 @@ pub fn cut(text: &str, max: usize) -> Cow<'_, str> {
     format!("{kept}…[{} more characters]", text[kept.len()..].chars().count()).into()
 }
 
+/// Like [`cut`], but keeps the end too, where a command's output says how it went.
+pub fn cut_middle(text: &str, max: usize) -> Cow<'_, str> {
+    if prefix(text, max).len() == text.len() {
+        return text.into();
+    }
+    let half = max.saturating_sub(MARK_SIZE) / 2;
+    let mut used = 0;
+    let before_tail = text.char_indices().rfind(|&(_, c)| {
+        used += escaped_size(c);
+        used > half
+    });
+    let (head, tail) = text.split_at(before_tail.map_or(0, |(at, c)| at + c.len_utf8()));
+    let kept = prefix(head, half);
+    format!("{kept}…[{} more characters]…{tail}", head[kept.len()..].chars().count()).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -51,6 +67,7 @@ mod tests {
     #[test]
     fn a_cut_is_marked_and_counts_escapes() {
         assert_eq!(cut(&"汉".repeat(100), 34), "汉汉…[98 more characters]");
+        assert_eq!(cut_middle(&format!("ab{}yz", "汉".repeat(100)), 36), "ab…[100 more characters]…yz");
         let quoted = "\"\u{1}".repeat(100);
         assert!(serde_json::to_string(&cut(&quoted, 100)).unwrap().chars().count() <= 102);
     }

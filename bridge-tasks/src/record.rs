@@ -1,0 +1,70 @@
+//! A task as it is stored. These types are part of the database's format.
+
+use std::path::PathBuf;
+
+use bridge_core::{Failure, SandboxMode, SessionId, TaskId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Status;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub id: TaskId,
+    pub title: String,
+    pub created_at: Timestamp,
+    pub order: Order,
+    pub started_at: Option<Timestamp>,
+    pub seat: Option<Seat>,
+    pub end: Option<End>,
+}
+
+/// What was asked for, checked and with the defaults filled in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub cwd: PathBuf,
+    pub sandbox: SandboxMode,
+    pub named_session: Option<SessionId>,
+    pub session_title: Option<String>,
+    pub preset: Option<String>,
+    pub model: Option<String>,
+    pub fresh: bool,
+}
+
+/// The caller's words. They can be large, so they are stored apart and loaded only to be sent.
+#[derive(Clone, Debug)]
+pub struct Brief {
+    pub task: String,
+    pub context: Option<String>,
+}
+
+/// Where the task runs. It is stored before the prompt is sent, so recovery knows where to look.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Seat {
+    pub session: SessionId,
+    /// The task's events are those after this one.
+    pub after_seq: u64,
+    /// Where the session goes back to, if it belongs in the pool.
+    pub pool_key: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub at: Timestamp,
+    pub status: Status,
+    pub failure: Option<Failure>,
+}
+
+impl Record {
+    pub fn status(&self) -> Status {
+        match (&self.end, self.started_at) {
+            (Some(end), _) => end.status,
+            (None, Some(_)) => Status::Running,
+            (None, None) => Status::Queued,
+        }
+    }
+
+    pub fn session(&self) -> Option<&SessionId> {
+        self.seat.as_ref().map(|seat| &seat.session).or(self.order.named_session.as_ref())
+    }
+}

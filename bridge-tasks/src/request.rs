@@ -1,0 +1,164 @@
+//! What a caller asks for, and the checks that it passes before it becomes a task.
+
+use std::path::{Path, PathBuf};
+
+use bridge_core::{Failure, SandboxMode, SessionId, harness::SessionState, text};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    board::Shared,
+    record::{Brief, Order, Record},
+};
+
+const MAX_BRIEF_BYTES: usize = 1024 * 1024;
+const MAX_NAME_BYTES: usize = 4096;
+const TITLE_SIZE: usize = 100;
+
+/// A coding task.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskRequest {
+    /// What to do, and how to tell that it is done.
+    pub task: String,
+    /// Facts from your memory that the agent needs. It sees nothing else of yours.
+    pub context: Option<String>,
+    /// The project folder. Must exist.
+    pub cwd: Option<PathBuf>,
+    /// Continue this session, in its folder and tier.
+    pub session_id: Option<SessionId>,
+    /// A name for the task and its session.
+    pub title: Option<String>,
+    /// Agent preset.
+    pub preset: Option<String>,
+    /// Where the agent may write without approval.
+    pub sandbox: Option<SandboxMode>,
+    /// provider/model, or a model id.
+    pub model: Option<String>,
+    /// Start a new session. By default the folder's last one is reused.
+    #[serde(default)]
+    pub fresh: bool,
+}
+
+impl TaskRequest {
+    pub(crate) async fn accept(self, shared: &Shared) -> Result<(Record, Brief), Failure> {
+        self.check_sizes()?;
+        let [context, title, preset, model] =
+            [self.context, self.title, self.preset, self.model].map(unless_blank);
+        let named_session = self.session_id.filter(|id| !id.as_str().trim().is_empty());
+        let mut order = Order {
+            cwd: PathBuf::new(),
+            sandbox: self.sandbox.unwrap_or(shared.settings.default_sandbox),
+            named_session: named_session.clone(),
+            session_title: title.clone(),
+            preset,
+            model,
+            fresh: self.fresh,
+        };
+        let cwd = self.cwd.as_deref().filter(|cwd| !cwd.as_os_str().is_empty());
+        if let Some(session) = &named_session {
+            let state = shared.harness.inspect(session).await?;
+            order.cwd = task_folder(shared, Some(&state.cwd))?;
+            order.sandbox = self.sandbox.or(state.sandbox).unwrap_or(order.sandbox);
+            if let Some(cwd) = cwd
+                && task_folder(shared, Some(cwd))? != order.cwd
+            {
+                let why = format_args!("the session works in {}", order.cwd.display());
+                return Err(mismatch(session, why, "leave out cwd or sessionId"));
+            }
+            check_named_session(&order, session, &state)?;
+        } else {
+            order.cwd = task_folder(shared, cwd)?;
+            order.preset = order.preset.or_else(|| shared.settings.preset.clone());
+            order.model = order.model.or_else(|| shared.settings.model.clone());
+        }
+        shared.check_ceiling(order.sandbox)?;
+        let title = title.as_deref().unwrap_or_else(|| self.task.trim().lines().next().unwrap_or_default());
+        let record = Record {
+            // Hermes masks text that looks like a key, and `task-…` holds `sk-…`.
+            id: format!("t{}", uuid::Uuid::now_v7().simple()).into(),
+            title: text::cut(title, TITLE_SIZE).into_owned(),
+            created_at: Timestamp::now(),
+            order,
+            started_at: None,
+            seat: None,
+            end: None,
+        };
+        Ok((record, Brief { task: self.task, context }))
+    }
+
+    fn check_sizes(&self) -> Result<(), Failure> {
+        if self.task.trim().is_empty() {
+            return Err(Failure::new(
+                "empty-task",
+                "empty argument",
+                "task",
+                "it is blank",
+                "say what to do",
+            ));
+        }
+        let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
+        let brief = self.task.len() + size(&self.context);
+        check_size("task and context", brief, MAX_BRIEF_BYTES, "put long material in a file and name that")?;
+        let session = self.session_id.as_ref().map_or(0, |id| id.as_str().len());
+        [
+            ("title", size(&self.title)),
+            ("preset", size(&self.preset)),
+            ("model", size(&self.model)),
+            ("sessionId", session),
+        ]
+        .into_iter()
+        .try_for_each(|(field, bytes)| check_size(field, bytes, MAX_NAME_BYTES, "shorten it"))
+    }
+}
+
+fn check_size(field: &str, bytes: usize, limit: usize, fix: &str) -> Result<(), Failure> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(Failure::new(
+        "too-large",
+        "too large",
+        field,
+        format_args!("{bytes} bytes, and the limit is {limit}"),
+        fix,
+    ))
+}
+
+/// Models often fill an argument that they mean to leave out with "".
+fn unless_blank(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.trim().is_empty())
+}
+
+pub(crate) fn task_folder(shared: &Shared, cwd: Option<&Path>) -> Result<PathBuf, Failure> {
+    shared.folders.task_folder(cwd).map_err(|error| {
+        let kind = error.kind;
+        Failure::new(kind.code(), kind.what(), error.path.display(), kind.why(), kind.fix())
+    })
+}
+
+/// A named session is never changed to suit a task, nor swapped for another.
+pub(crate) fn check_named_session(
+    order: &Order,
+    session: &SessionId,
+    state: &SessionState,
+) -> Result<(), Failure> {
+    if order.fresh {
+        return Err(mismatch(session, "fresh asks for a new session", "leave out fresh or sessionId"));
+    }
+    if state.sandbox != Some(order.sandbox) {
+        let tier = state.sandbox.map_or("unknown", SandboxMode::as_str);
+        let why = format_args!("its tier is {tier}, not {}", order.sandbox);
+        return Err(mismatch(session, why, "change it with set_policy, or leave out sandbox or sessionId"));
+    }
+    if order.preset.is_some() && order.preset != state.preset {
+        let why = format_args!("its preset is {}", state.preset.as_deref().unwrap_or("unknown"));
+        return Err(mismatch(session, why, "leave out preset or sessionId"));
+    }
+    Ok(())
+}
+
+fn mismatch(session: &SessionId, why: impl std::fmt::Display, fix: &str) -> Failure {
+    Failure::new("session-mismatch", "cannot continue session", session, why, fix)
+}

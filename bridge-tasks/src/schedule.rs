@@ -1,0 +1,99 @@
+//! Which queued tasks may start. A pure function of the unfinished tasks.
+
+use std::path::Path;
+
+use bridge_core::SessionId;
+
+/// What an unfinished task holds, or will hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    pub cwd: &'a Path,
+    pub writes: bool,
+    pub session: Option<&'a SessionId>,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Queued,
+    Running,
+}
+
+/// What becomes of a queued task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Start,
+    /// It needs the folder or session of the task at this index.
+    Behind(usize),
+    NoFreeAgent,
+}
+
+impl Claim<'_> {
+    fn excludes(&self, other: &Self) -> bool {
+        let same_session = self.session.is_some() && self.session == other.session;
+        let overlap = || self.cwd.starts_with(other.cwd) || other.cwd.starts_with(self.cwd);
+        same_session || ((self.writes || other.writes) && overlap())
+    }
+}
+
+/// Takes claims in order of arrival, and gives each queued one's index and fate.
+///
+/// A task yields to every earlier one that it excludes, started or not. That is what keeps a stream of
+/// readers from starving a writer.
+pub fn plan(claims: &[Claim<'_>], max_agents: usize) -> Vec<(usize, Turn)> {
+    let mut free =
+        max_agents.saturating_sub(claims.iter().filter(|claim| claim.phase == Phase::Running).count());
+    let queued = claims.iter().enumerate().filter(|(_, claim)| claim.phase == Phase::Queued);
+    let decide = |(index, claim): (usize, &Claim<'_>)| {
+        if free == 0 {
+            return (index, Turn::NoFreeAgent);
+        }
+        let in_the_way = |(at, other): (usize, &Claim<'_>)| {
+            (at < index || other.phase != Phase::Queued) && claim.excludes(other)
+        };
+        match claims.iter().enumerate().position(in_the_way) {
+            Some(blocker) => (index, Turn::Behind(blocker)),
+            None => {
+                free -= 1;
+                (index, Turn::Start)
+            }
+        }
+    };
+    queued.map(decide).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn queued(cwd: &str, writes: bool) -> Claim<'_> {
+        Claim { cwd: cwd.as_ref(), writes, session: None, phase: Phase::Queued }
+    }
+
+    fn turns(claims: &[Claim<'_>], max_agents: usize) -> Vec<Turn> {
+        plan(claims, max_agents).into_iter().map(|(_, turn)| turn).collect()
+    }
+
+    #[test]
+    fn readers_share_and_do_not_pass_a_waiting_writer() {
+        let claims = [
+            queued("/a", false),
+            queued("/a/b", false),
+            queued("/a", true),
+            queued("/a", false),
+            queued("/ab", true),
+        ];
+        assert_eq!(
+            turns(&claims, 8),
+            [Turn::Start, Turn::Start, Turn::Behind(0), Turn::Behind(2), Turn::Start]
+        );
+    }
+
+    #[test]
+    fn one_session_runs_one_task_and_agents_are_limited() {
+        let session = SessionId::from("s");
+        let named = Claim { session: Some(&session), ..queued("/a", false) };
+        let claims = [named, named, queued("/b", true), queued("/c", true)];
+        assert_eq!(turns(&claims, 2), [Turn::Start, Turn::Behind(0), Turn::Start, Turn::NoFreeAgent]);
+    }
+}

@@ -1,0 +1,245 @@
+//! The database. All SQL is here.
+
+use std::{path::Path, sync::Arc};
+
+use bridge_core::{Failure, SessionId, TaskId};
+use parking_lot::Mutex;
+use rusqlite::{Connection, OptionalExtension, Row, Transaction, params, types::Type};
+use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Report, Task,
+    record::{Brief, Record},
+};
+
+/// One entry per format version. Never edit a released one: add the next.
+const MIGRATIONS: &[M<'_>] = &[M::up(
+    "CREATE TABLE tasks (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        finished_at INTEGER,
+        record TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX tasks_by_end ON tasks (finished_at);
+    CREATE TABLE briefs (
+        number INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+        task TEXT NOT NULL,
+        context TEXT
+    ) STRICT;
+    CREATE TABLE reports (
+        number INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
+        report TEXT NOT NULL
+    ) STRICT;
+    CREATE TABLE pool (
+        session TEXT PRIMARY KEY,
+        key TEXT NOT NULL,
+        last_seq INTEGER NOT NULL,
+        returned_at INTEGER NOT NULL
+    ) STRICT;
+    CREATE INDEX pool_by_key ON pool (key, returned_at);
+    CREATE TABLE strays (session TEXT PRIMARY KEY) STRICT;",
+)];
+
+/// Writes are synced to disk on a blocking thread. Reads have a connection of their own, so they never
+/// wait for a sync and can run in place.
+pub struct Store {
+    writer: Arc<Mutex<Connection>>,
+    reader: Mutex<Connection>,
+}
+
+/// An idle session, and its newest event when the bridge left it.
+pub struct Pooled {
+    pub session: SessionId,
+    pub key: String,
+    pub last_seq: u64,
+}
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        let unusable = |why: &dyn std::fmt::Display, fix| {
+            Failure::new("store-failed", "cannot open the task store", path.display(), why, fix)
+        };
+        let failed = |error: rusqlite::Error| {
+            unusable(&error, "check the disk, or move the file away to start afresh")
+        };
+        let mut writer = Connection::open(path).map_err(failed)?;
+        // Before anything that writes, so that a newer version's file is refused untouched.
+        Migrations::from_slice(MIGRATIONS).to_latest(&mut writer).map_err(|error| match error {
+            rusqlite_migration::Error::MigrationDefinition(MigrationDefinitionError::DatabaseTooFarAhead) => {
+                unusable(
+                    &"a newer version of the bridge wrote it",
+                    "upgrade the bridge, or set another stateDir",
+                )
+            }
+            rusqlite_migration::Error::RusqliteError { err, .. } => failed(err),
+            other => unusable(&other, "move the file away to start afresh"),
+        })?;
+        writer
+            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+            .map_err(failed)?;
+        let reader = Connection::open(path).map_err(failed)?;
+        Ok(Self { writer: Arc::new(Mutex::new(writer)), reader: Mutex::new(reader) })
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let writer = Arc::clone(&self.writer);
+        let commit = move || {
+            let mut writer = writer.lock();
+            let transaction = writer.transaction()?;
+            let value = change(&transaction)?;
+            transaction.commit().map(|()| value)
+        };
+        tokio::task::spawn_blocking(commit).await.map_err(failure)?.map_err(failure)
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        values: impl rusqlite::Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, Failure> {
+        let reader = self.reader.lock();
+        let mut statement = reader.prepare_cached(sql).map_err(failure)?;
+        statement.query_map(values, read).and_then(Iterator::collect).map_err(failure)
+    }
+
+    pub async fn insert(&self, record: Record, brief: Brief) -> Result<(), Failure> {
+        self.write(move |db| {
+            run(
+                db,
+                "INSERT INTO tasks (id, record) VALUES (?, ?)",
+                params![record.id.as_str(), to_json(&record)?],
+            )?;
+            run(
+                db,
+                "INSERT INTO briefs VALUES (last_insert_rowid(), ?, ?)",
+                params![brief.task, brief.context],
+            )
+        })
+        .await
+    }
+
+    pub async fn update(&self, record: Record) -> Result<(), Failure> {
+        self.write(move |db| update(db, &record)).await
+    }
+
+    /// Ends a task. Its session goes to the pool as `pooled`, or else leaves it.
+    pub async fn finish(
+        &self,
+        record: Record,
+        report: Option<Report>,
+        pooled: Option<Pooled>,
+    ) -> Result<(), Failure> {
+        self.write(move |db| {
+            update(db, &record)?;
+            let id = record.id.as_str();
+            run(db, "DELETE FROM briefs WHERE number = (SELECT number FROM tasks WHERE id = ?)", [id])?;
+            if let Some(report) = &report {
+                run(
+                    db,
+                    "INSERT INTO reports SELECT number, ? FROM tasks WHERE id = ?",
+                    params![to_json(report)?, id],
+                )?;
+                if !report.background.is_empty() {
+                    run(db, "INSERT OR IGNORE INTO strays VALUES (?)", [report.session_id.as_str()])?;
+                }
+            }
+            match (pooled, &record.seat) {
+                (Some(Pooled { session, key, last_seq }), _) => {
+                    let now = jiff::Timestamp::now().as_millisecond();
+                    let values = params![session.as_str(), key, last_seq.cast_signed(), now];
+                    run(db, "INSERT OR REPLACE INTO pool VALUES (?, ?, ?, ?)", values)
+                }
+                (None, Some(seat)) => unpool(db, &seat.session),
+                (None, None) => Ok(()),
+            }
+        })
+        .await
+    }
+
+    pub fn task(&self, id: &TaskId) -> Result<Option<Task>, Failure> {
+        let sql = "SELECT record, report FROM tasks LEFT JOIN reports USING (number) WHERE id = ?";
+        let read = |row: &Row<'_>| {
+            Ok(Task { result: from_json(row, 1)?, ..Task::from(&from_json::<Record>(row, 0)?) })
+        };
+        Ok(self.rows(sql, [id.as_str()], read)?.pop())
+    }
+
+    /// In order of arrival.
+    pub fn unfinished(&self) -> Result<Vec<Record>, Failure> {
+        self.rows("SELECT record FROM tasks WHERE finished_at IS NULL ORDER BY number", [], |row| {
+            from_json(row, 0)
+        })
+    }
+
+    pub fn brief(&self, id: &TaskId) -> Result<Brief, Failure> {
+        let sql = "SELECT task, context FROM briefs JOIN tasks USING (number) WHERE id = ?";
+        let read = |row: &Row<'_>| Ok(Brief { task: row.get(0)?, context: row.get(1)? });
+        self.reader.lock().query_row(sql, [id.as_str()], read).map_err(failure)
+    }
+
+    /// The idle sessions with this key, the most recently used first.
+    pub fn pooled(&self, key: &str) -> Result<Vec<Pooled>, Failure> {
+        self.rows("SELECT * FROM pool WHERE key = ? ORDER BY returned_at DESC LIMIT 64", [key], read_pooled)
+    }
+
+    pub fn pool_entry(&self, session: &SessionId) -> Result<Option<Pooled>, Failure> {
+        let sql = "SELECT * FROM pool WHERE session = ?";
+        self.reader.lock().query_row(sql, [session.as_str()], read_pooled).optional().map_err(failure)
+    }
+
+    pub async fn unpool(&self, session: SessionId) -> Result<(), Failure> {
+        self.write(move |db| unpool(db, &session)).await
+    }
+
+    /// The sessions in which a finished task left background commands.
+    pub fn strays(&self) -> Result<Vec<SessionId>, Failure> {
+        self.rows("SELECT session FROM strays", [], |row| Ok(row.get::<_, String>(0)?.into()))
+    }
+
+    pub async fn forget_stray(&self, session: SessionId) -> Result<(), Failure> {
+        self.write(move |db| run(db, "DELETE FROM strays WHERE session = ?", [session.as_str()])).await
+    }
+}
+
+fn run(db: &Connection, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<()> {
+    db.prepare_cached(sql)?.execute(values).map(drop)
+}
+
+fn update(db: &Connection, record: &Record) -> rusqlite::Result<()> {
+    let finished_at = record.end.as_ref().map(|end| end.at.as_millisecond());
+    let values = params![finished_at, to_json(record)?, record.id.as_str()];
+    run(db, "UPDATE tasks SET finished_at = ?, record = ? WHERE id = ?", values)
+}
+
+fn unpool(db: &Connection, session: &SessionId) -> rusqlite::Result<()> {
+    run(db, "DELETE FROM pool WHERE session = ?", [session.as_str()])
+}
+
+fn read_pooled(row: &Row<'_>) -> rusqlite::Result<Pooled> {
+    let last_seq = row.get::<_, i64>(2)?.cast_unsigned();
+    Ok(Pooled { session: row.get::<_, String>(0)?.into(), key: row.get(1)?, last_seq })
+}
+
+fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+}
+
+fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    serde_json::from_str(row.get_ref(column)?.as_str_or_null()?.unwrap_or("null"))
+        .map_err(|error| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into()))
+}
+
+fn failure(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(
+        "store-failed",
+        "the task store failed",
+        "tasks.db",
+        cause,
+        "check the disk of the state folder",
+    )
+}

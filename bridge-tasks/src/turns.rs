@@ -1,0 +1,282 @@
+//! Reads a task's share out of its session's events. Pure, so live following and recovery are one fold.
+//!
+//! Every message that a task sends has a request id that starts with the task's id. The task owns the
+//! turn that claims its first message and all later turns, until one opens with someone else's prompt.
+
+use std::collections::HashSet;
+
+use bridge_core::{Event, EventKind, InboxItem, Source, TaskId, TurnEnd};
+use bridge_sessions::{Digest, Figures};
+
+use crate::Account;
+
+/// Tools after which Harness may start a turn by itself.
+const RESTLESS_TOOLS: [&str; 3] = ["send_message", "create_goal", "update_goal"];
+
+#[derive(Debug)]
+pub struct Turns {
+    task: TaskId,
+    pub figures: Figures,
+    pub digest: Digest,
+    pub account: Account,
+    /// Whether any turn is running, the task's or not.
+    pub turn_open: bool,
+    pub last_seq: u64,
+    /// How the task's newest finished turn ended.
+    pub last_end: Option<TurnEnd>,
+    pub interruptions: usize,
+    /// The request ids of the task's messages that have reached the session.
+    pub arrived: HashSet<String>,
+    /// Whether a message of the task has entered the model's context.
+    pub prompted: bool,
+    /// Whether someone else prompted or changed the session.
+    pub shared: bool,
+    /// Whether the agent started something that can wake it.
+    pub restless: bool,
+    pub open_jobs: HashSet<String>,
+    ownership: Ownership,
+    /// Whether the open turn has held a message of the task or of the model.
+    turn_is_settled: bool,
+    inbox: Vec<Waiting>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Ownership {
+    NotYet,
+    Ours,
+    Over,
+}
+
+/// An inbox item and its present place. Items from before the task are not known, and need not be.
+#[derive(Debug)]
+struct Waiting {
+    item: InboxItem,
+    target: String,
+    index: usize,
+}
+
+impl Turns {
+    pub fn new(task: TaskId) -> Self {
+        Self {
+            task,
+            figures: Figures::default(),
+            digest: Digest::default(),
+            account: Account::default(),
+            turn_open: false,
+            last_seq: 0,
+            last_end: None,
+            interruptions: 0,
+            arrived: HashSet::new(),
+            prompted: false,
+            shared: false,
+            restless: false,
+            open_jobs: HashSet::new(),
+            ownership: Ownership::NotYet,
+            turn_is_settled: false,
+            inbox: Vec::new(),
+        }
+    }
+
+    /// The id for the task's next message. The same log gives the same id, so Harness can drop a repeat.
+    pub fn next_request_id(&self) -> String {
+        format!("{}:{}", self.task, self.arrived.len())
+    }
+
+    /// Whether any turn has taken a message of the task.
+    pub fn was_claimed(&self) -> bool {
+        self.ownership != Ownership::NotYet
+    }
+
+    /// Whether a turn of the task is running.
+    pub fn is_working(&self) -> bool {
+        self.turn_open && self.ownership == Ownership::Ours
+    }
+
+    /// Whether someone else has taken the session over since the task's last turn.
+    pub fn is_over(&self) -> bool {
+        self.ownership == Ownership::Over
+    }
+
+    /// The task's messages that no turn has claimed.
+    pub fn unclaimed(&self) -> impl Iterator<Item = &InboxItem> {
+        self.inbox.iter().map(|waiting| &waiting.item).filter(|item| self.is_ours(&item.source))
+    }
+
+    /// Whether a message waits that will start a turn.
+    pub fn turn_is_due(&self) -> bool {
+        self.inbox.iter().any(|waiting| waiting.target == "next-turn")
+    }
+
+    fn is_ours(&self, source: &Source) -> bool {
+        source.request_id.as_ref().is_some_and(|id| id.starts_with(self.task.as_str()))
+    }
+
+    pub fn push(&mut self, event: &Event) {
+        self.last_seq = event.seq;
+        match &event.kind {
+            EventKind::TurnStart { .. } => (self.turn_open, self.turn_is_settled) = (true, false),
+            EventKind::TurnEnd { .. } => self.turn_open = false,
+            EventKind::InboxSpliced { target, start, removed, inserted, withdrawn } => {
+                self.splice(target, *start..start.saturating_add(*removed), inserted, *withdrawn);
+            }
+            EventKind::UserMessage { source, .. } if self.is_ours(source) => {
+                (self.prompted, self.turn_is_settled) = (true, true);
+                self.ownership = Ownership::Ours;
+            }
+            EventKind::UserMessage { source, .. } if source.is_prompt() => {
+                self.shared = true;
+                if self.ownership == Ownership::Ours && !self.turn_is_settled {
+                    self.ownership = Ownership::Over;
+                }
+            }
+            EventKind::AssistantMessage { .. } => self.turn_is_settled = true,
+            kind => self.shared |= reconfigures(kind),
+        }
+        if self.ownership == Ownership::Ours {
+            self.push_own(event);
+        }
+    }
+
+    fn push_own(&mut self, event: &Event) {
+        self.figures.push(event);
+        self.digest.push(event);
+        match &event.kind {
+            EventKind::TurnEnd { reason, .. } => {
+                if *reason == TurnEnd::Interrupted {
+                    self.interruptions += 1;
+                }
+                self.last_end = Some(reason.clone());
+                if let Some(account) = Account::find(&self.digest.text) {
+                    self.account = account;
+                }
+            }
+            EventKind::JobStarted { job_id } => {
+                self.open_jobs.insert(job_id.clone());
+            }
+            EventKind::JobSettled { job_id } => {
+                self.open_jobs.remove(job_id);
+                self.restless = true;
+            }
+            EventKind::SubagentStarted { .. } => self.restless = true,
+            EventKind::ToolCall { name, .. } | EventKind::NestedCall { name, .. } => {
+                self.restless |= RESTLESS_TOOLS.contains(&name.as_str());
+            }
+            _ => {}
+        }
+    }
+
+    fn splice(
+        &mut self,
+        target: &str,
+        gone: std::ops::Range<usize>,
+        inserted: &[InboxItem],
+        withdrawn: bool,
+    ) {
+        let taken: Vec<_> = self
+            .inbox
+            .extract_if(.., |waiting| waiting.target == target && gone.contains(&waiting.index))
+            .collect();
+        // A cancel or crash right after the claim leaves no `user/message` to tell whose turn it was.
+        if !withdrawn && taken.iter().any(|waiting| self.is_ours(&waiting.item.source)) {
+            (self.ownership, self.turn_is_settled) = (Ownership::Ours, true);
+        }
+        for waiting in
+            self.inbox.iter_mut().filter(|waiting| waiting.target == target && waiting.index >= gone.end)
+        {
+            waiting.index = (waiting.index - gone.len()).saturating_add(inserted.len());
+        }
+        for (offset, item) in inserted.iter().enumerate() {
+            if self.is_ours(&item.source) {
+                self.arrived.extend(item.source.request_id.clone());
+            }
+            let index = gone.start.saturating_add(offset);
+            self.inbox.push(Waiting { item: item.clone(), target: target.to_owned(), index });
+        }
+    }
+}
+
+/// Whether an event changes what a session's next turn would run with.
+pub fn reconfigures(kind: &EventKind) -> bool {
+    matches!(
+        kind,
+        EventKind::Command { .. }
+            | EventKind::Sandbox(_)
+            | EventKind::ModelSelected(_)
+            | EventKind::PresetSelected(_)
+    )
+}
+
+#[cfg(test)]
+pub mod tests {
+    use bridge_core::StepId;
+
+    use super::*;
+
+    fn source(request_id: &str) -> Source {
+        let kind = if request_id == "job" { "tool-jobs" } else { "user" };
+        Source { kind: kind.into(), request_id: Some(request_id.into()) }
+    }
+
+    fn splice(start: usize, removed: usize, inserted: Option<&str>) -> EventKind {
+        let inserted =
+            inserted.map(|id| InboxItem { id: id.into(), source: source(id) }).into_iter().collect();
+        EventKind::InboxSpliced { target: "next-turn".into(), start, removed, inserted, withdrawn: false }
+    }
+
+    /// A turn that claims the first waiting message, and answers unless it is cut short first.
+    fn turn(request_id: &str, answer: Option<&str>, reason: TurnEnd) -> Vec<EventKind> {
+        let step = StepId { turn: request_id.len() as u64, step: 1 };
+        let mut events = vec![EventKind::TurnStart { turn: step.turn }, splice(0, 1, None)];
+        if let Some(text) = answer {
+            events.push(EventKind::UserMessage { source: source(request_id), text: String::new() });
+            events.push(EventKind::AssistantMessage {
+                step,
+                text: text.into(),
+                usage: None,
+                first_token_at: None,
+            });
+            events.push(EventKind::StepEnd(step));
+        }
+        events.push(EventKind::TurnEnd { turn: step.turn, reason });
+        events
+    }
+
+    fn fold(parts: impl IntoIterator<Item = Vec<EventKind>>) -> Turns {
+        let mut turns = Turns::new("task".into());
+        parts.into_iter().flatten().for_each(|kind| turns.push(&Event { seq: 0, time: 0, kind }));
+        turns
+    }
+
+    pub fn one_turn(answer: &str, reason: TurnEnd) -> Turns {
+        fold([vec![splice(0, 0, Some("task:0"))], turn("task:0", Some(answer), reason)])
+    }
+
+    #[test]
+    fn a_turn_ahead_of_ours_is_not_ours() {
+        let turns =
+            fold([vec![splice(1, 0, Some("task:0"))], turn("other", Some("theirs"), TurnEnd::Completed)]);
+        assert_eq!((turns.unclaimed().count(), turns.last_end, turns.digest.text.as_str()), (1, None, ""));
+    }
+
+    #[test]
+    fn later_turns_are_ours_until_someone_else_prompts() {
+        let turns = fold([
+            vec![splice(0, 0, Some("task:0"))],
+            turn("task:0", Some(r#"{"changes":"x"}"#), TurnEnd::Completed),
+            vec![splice(0, 0, Some("job"))],
+            turn("job", Some("last"), TurnEnd::Completed),
+            vec![splice(0, 0, Some("other"))],
+            turn("other", Some("theirs"), TurnEnd::Aborted),
+        ]);
+        assert!(turns.is_over() && turns.shared);
+        assert_eq!((turns.digest.text.as_str(), turns.account.changes.as_str()), ("last", "x"));
+        assert_eq!((turns.figures.counters().steps, turns.last_end), (2, Some(TurnEnd::Completed)));
+    }
+
+    #[test]
+    fn a_crash_right_after_the_claim_leaves_the_prompt_unseen() {
+        let turns = fold([vec![splice(0, 0, Some("task:0"))], turn("task:0", None, TurnEnd::Interrupted)]);
+        assert!(!turns.prompted && turns.unclaimed().count() == 0);
+        assert_eq!((turns.interruptions, turns.next_request_id().as_str()), (1, "task:1"));
+    }
+}
