@@ -62,7 +62,7 @@ fn ensure_installed(venv: &Path, requirements: &[&str]) -> Result<()> {
     }
     eprintln!("Installing {} into {} (once)", requirements.join(" "), venv.display());
     run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(venv)).context(
-        "Python 3.11 or later is needed, with its venv module (Debian, Ubuntu: apt-get install python3-venv)",
+        "Python 3.11 to 3.13 is needed, with its venv module (Debian, Ubuntu: apt-get install python3-venv)",
     )?;
     run(Command::new(venv.join("bin/python")).args(["-m", "pip", "install", "--quiet"]).args(requirements))?;
     Ok(fs::write(marker, contents)?)

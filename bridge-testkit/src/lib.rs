@@ -19,7 +19,9 @@
 
 #![expect(clippy::unwrap_used, clippy::expect_used, reason = "a broken fixture should fail its test at once")]
 
+mod bridge;
 mod dsh;
+mod hermes;
 pub mod install;
 mod model;
 mod process;
@@ -27,7 +29,9 @@ mod remote;
 mod scratch;
 mod wait;
 
+pub use bridge::{Bridge, BridgeBuilder};
 pub use dsh::Dsh;
+pub use hermes::{Hermes, HermesRun};
 pub use model::{Model, Step, TITLE, script};
 pub use process::is_running;
 pub use remote::{Remote, Stream};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::wait::{POLL, eventually};
+use crate::wait::{POLL, poll};
 
 const GRACE: Duration = Duration::from_secs(15);
 const TAIL_LINES: usize = 60;
@@ -85,10 +85,9 @@ impl Server {
 
     /// Polls until the server is ready, and panics with its log if it exits first.
     pub async fn ready<T>(&mut self, what: &str, probe: impl Fn() -> Option<T>) -> T {
-        let (child, log) = (&mut self.child, &self.log);
-        eventually(what, async move || {
-            if let Some(status) = child.try_wait().unwrap() {
-                panic!("waiting for {what}, but it ended with {status}:\n{}", read_log(log));
+        poll(what, || {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                panic!("waiting for {what}, but it ended with {status}:\n{}", read_log(&self.log));
             }
             probe()
         })
@@ -100,8 +99,7 @@ impl Server {
         if self.child.try_wait().unwrap().is_none() {
             signal(self.pid(), with);
         }
-        let child = &mut self.child;
-        eventually("a signalled process to exit", async move || child.try_wait().unwrap()).await
+        poll("a signalled process to exit", || self.child.try_wait().unwrap()).await
     }
 }
 

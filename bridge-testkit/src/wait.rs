@@ -1,6 +1,6 @@
 //! Waits that fail with a name instead of hanging.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Generous, because it only has to tell a hang from a busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -22,4 +22,16 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
         }
     })
     .await
+}
+
+/// [`eventually`] for a plain closure. Unlike that one, its future can be spawned.
+pub(crate) async fn poll<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "timed out waiting for {what}");
+        tokio::time::sleep(POLL).await;
+    }
 }

@@ -59,12 +59,14 @@ impl Default for Usage {
 impl Step {
     /// Answers with `text`, which ends the turn.
     pub fn say(text: impl Into<String>) -> Self {
-        Self::empty().and_say(text)
+        Self::default().and_say(text)
     }
 
-    /// Answers with no content at all.
+    /// Answers with empty text, which Harness takes for a completed turn.
+    ///
+    /// A reply with no block at all is a provider error instead, after 15 s of retries.
     pub fn empty() -> Self {
-        Self::default()
+        Self::say("")
     }
 
     /// Answers with `text` and stops at the token limit.

@@ -1,0 +1,87 @@
+//! The settings and environment that a bridge under test starts with.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::Bridge;
+use crate::{Scratch, install};
+
+/// Made by [`Bridge::builder`].
+#[must_use]
+pub struct BridgeBuilder {
+    pub(super) binary: PathBuf,
+    pub(super) scratch: Scratch,
+    pub(super) settings: Value,
+    pub(super) env: BTreeMap<String, OsString>,
+}
+
+impl BridgeBuilder {
+    pub(super) fn new(binary: PathBuf, scratch: &Scratch) -> Self {
+        let settings = json!({
+            "port": 0,
+            "stateDir": scratch.root().join("state"),
+            "harness": {"command": install::harness(), "home": scratch.dsh_home()},
+        });
+        Self { binary, scratch: scratch.clone(), settings, env: scratch.env() }
+    }
+
+    /// Merges settings over the present ones, at every depth. A `null` removes a key.
+    pub fn settings(mut self, settings: Value) -> Self {
+        merge(&mut self.settings, settings);
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.env.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// Removes an environment variable.
+    pub fn env_remove(mut self, name: &str) -> Self {
+        self.env.remove(name);
+        self
+    }
+
+    /// Writes the settings file and starts nothing, for tests of the command line and of failed starts.
+    pub fn prepare(self) -> Bridge {
+        Bridge::new(self)
+    }
+
+    /// Runs `serve` and waits until it listens.
+    pub async fn start(self) -> Bridge {
+        let mut bridge = self.prepare();
+        bridge.restart().await;
+        bridge
+    }
+}
+
+fn merge(base: &mut Value, change: Value) {
+    match (base, change) {
+        (Value::Object(base), Value::Object(changes)) => {
+            for (key, change) in changes {
+                if change.is_null() {
+                    base.remove(&key);
+                } else {
+                    merge(base.entry(key).or_insert(Value::Null), change);
+                }
+            }
+        }
+        (base, change) => *base = change,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_merge_at_depth_and_null_removes() {
+        let mut settings = json!({"port": 0, "harness": {"command": "dsh", "home": "h"}});
+        merge(&mut settings, json!({"port": 1, "harness": {"command": null, "url": "u"}, "roots": ["r"]}));
+        assert_eq!(settings, json!({"port": 1, "harness": {"home": "h", "url": "u"}, "roots": ["r"]}));
+    }
+}
