@@ -1,0 +1,56 @@
+//! Installs the programs that checks and tests need, or says how.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{run, succeeds};
+
+/// A rustup component, and the cargo subcommand that it brings.
+const COMPONENTS: [(&str, &str); 2] = [("rustfmt", "fmt"), ("clippy", "clippy")];
+
+/// A Debian package, and a command that succeeds once it is installed.
+const PACKAGES: [(&str, &str, &[&str]); 3] = [
+    ("python3-venv", "python3", &["-c", "import ensurepip, venv"]),
+    ("git", "git", &["--version"]),
+    ("bubblewrap", "bwrap", &["--version"]),
+];
+
+/// Makes sure of rustfmt and clippy.
+pub fn rust_components() -> Result<()> {
+    for (component, subcommand) in COMPONENTS {
+        if !succeeds("cargo", &[subcommand, "--version"]) {
+            run(Command::new("rustup").args(["component", "add", component]))
+                .with_context(|| format!("{component} is missing; install it the way you installed Rust"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes sure of Python with venv, git, and a bubblewrap that works.
+pub fn system_packages() -> Result<()> {
+    let missing: Vec<_> = PACKAGES
+        .iter()
+        .filter(|(_, program, args)| !succeeds(program, args))
+        .map(|(name, ..)| *name)
+        .collect();
+    if !missing.is_empty() {
+        run(apt_get().arg("update"))
+            .and_then(|()| {
+                run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(&missing))
+            })
+            .with_context(|| format!("install these with your package manager: {}", missing.join(" ")))?;
+    }
+    ensure!(
+        succeeds("bwrap", &["--ro-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "true"]),
+        "bubblewrap cannot make a sandbox here, as user namespaces are restricted. On Ubuntu 24.04, run \
+         `sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`; a container must allow namespaces"
+    );
+    Ok(())
+}
+
+fn apt_get() -> Command {
+    let mut command = Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get"]);
+    command
+}
