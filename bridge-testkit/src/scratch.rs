@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use crate::{Model, install};
+use crate::Model;
 
 /// A home folder, a Harness home, projects and a scripted model. Removed when the last clone is dropped.
 #[derive(Clone)]
@@ -27,11 +27,8 @@ impl Default for Scratch {
 impl Scratch {
     /// Makes an empty world and starts its model.
     pub fn new() -> Self {
-        // Not the system's temp folder: Harness's sandbox replaces it, so writes there prove nothing.
-        let parent = install::target_dir().join("tmp");
-        fs::create_dir_all(&parent).unwrap();
-        // The name is short because a Unix socket's whole path must fit in 108 bytes.
-        let root = TempDir::with_prefix_in("", parent.canonicalize().unwrap()).unwrap();
+        // Not `/tmp`, where the checkout may be too: Harness's sandbox replaces it, so writes there prove nothing.
+        let root = TempDir::with_prefix_in("bridge-", fs::canonicalize("/var/tmp").unwrap()).unwrap();
         let scratch = Self { root: Arc::new(root), model: Model::start() };
         for folder in [scratch.home(), scratch.dsh_home(), scratch.projects()] {
             fs::create_dir(folder).unwrap();

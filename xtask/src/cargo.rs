@@ -29,14 +29,12 @@ pub fn cargo(args: &[&str]) -> Command {
 
 /// How the bridge is built.
 #[derive(Clone, Copy)]
-#[expect(dead_code, reason = "no chore runs the binary yet")]
 pub enum Profile {
     Debug,
     Release,
 }
 
 /// Builds the bridge and returns its executable.
-#[expect(dead_code, reason = "no chore runs the binary yet")]
 pub fn build_bridge(profile: Profile) -> Result<PathBuf> {
     let profile = match profile {
         Profile::Debug => "dev",

@@ -1,7 +1,9 @@
 //! Repository chores, run as `cargo xtask COMMAND`.
 
+mod bench;
 mod cargo;
 mod ci;
+mod demo;
 mod prerequisites;
 mod shell;
 mod tidy;
@@ -16,11 +18,21 @@ enum Chore {
     Ci,
     /// Check each crate's dependencies and lint table
     Tidy,
+    /// Fix a failing test through the bridge and a real Harness, with a scripted model
+    Demo,
+    /// Time the bridge beside its peers
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
     match Chore::parse() {
         Chore::Ci => ci::run(),
         Chore::Tidy => tidy::run(),
+        Chore::Demo => demo::run(),
+        Chore::Bench { args } => bench::run(&args),
     }
 }

@@ -1,0 +1,35 @@
+//! Clocks, medians and Markdown rows.
+
+use std::time::Instant;
+
+/// Milliseconds that `work` takes.
+pub async fn time<T>(work: impl Future<Output = T>) -> f64 {
+    let start = Instant::now();
+    let outcome = work.await;
+    let elapsed = start.elapsed();
+    drop(outcome);
+    elapsed.as_secs_f64() * 1000.0
+}
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// The median milliseconds of two rivals. They take turns at going first, so drift favours neither.
+pub async fn duel(rounds: usize, mut ours: impl AsyncFnMut(), mut theirs: impl AsyncFnMut()) -> (f64, f64) {
+    let (mut our_times, mut their_times) = (Vec::new(), Vec::new());
+    for turn in 0..rounds * 2 {
+        if matches!(turn % 4, 0 | 3) {
+            our_times.push(time(ours()).await);
+        } else {
+            their_times.push(time(theirs()).await);
+        }
+    }
+    (median(our_times), median(their_times))
+}
+
+/// Starts a table.
+pub fn table(title: &str, columns: &[&str]) {
+    println!("\n## {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}
