@@ -1,2 +1,24 @@
-//! An MCP server through which Hermes delegates coding tasks to DeepSeek Harness
-fn main() {}
+//! The `hermes-dsh-bridge` command: settings, the server's wiring, and thin clients of its private socket.
+
+mod cli;
+mod client;
+mod commands;
+mod detach;
+mod failure;
+mod output;
+mod settings;
+mod socket;
+mod state;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    let output = output::Output { json: cli.json };
+    commands::execute(cli, output).unwrap_or_else(|failure| {
+        output.failure(&failure);
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,56 @@
+//! One module for each command.
+
+pub mod call;
+pub mod run;
+pub mod serve;
+mod status;
+mod stop;
+
+use std::process::ExitCode;
+
+use bridge_core::Failure;
+use tokio::runtime::Builder;
+
+use crate::{
+    cli::{Cli, Command},
+    failure,
+    output::Output,
+    settings::Config,
+};
+
+type Outcome = Result<ExitCode, Failure>;
+
+pub fn execute(cli: Cli, output: Output) -> Outcome {
+    let config = Config::load(cli.config.as_deref())?;
+    let mut builder = match cli.command {
+        Command::Serve(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build().map_err(failure::system("starting the runtime"))?;
+    let outcome = runtime.block_on(async {
+        match cli.command {
+            Command::Serve(args) => serve::execute(args, config).await,
+            Command::Stop => stop::execute(&config, output).await,
+            Command::Status => status::execute(&config, output).await,
+            Command::Run(args) => run::execute(args, &config, output).await,
+            Command::Call(args) => call::execute(args, &config, output).await,
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+fn exit_code(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The argument itself, or standard input for `-`, since an argument can hold only 128 KiB.
+fn text_or_stdin(argument: String) -> Result<String, Failure> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let input = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(std::io::stdin());
+    std::io::read_to_string(input).map_err(|error| {
+        Failure::new("invalid-input", "cannot read", "standard input", error, "send UTF-8 text")
+    })
+}

@@ -1,0 +1,63 @@
+//! The TCP port.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+};
+
+use bridge_core::Failure;
+use bridge_mcp::Access;
+use tokio::net::TcpListener;
+
+use crate::{
+    settings::Settings,
+    state::{StateDir, TOKEN},
+};
+
+pub struct Port {
+    pub listener: TcpListener,
+    pub access: Access,
+    /// Where a client on this machine finds MCP.
+    pub url: String,
+}
+
+/// `None` with `http: false`.
+pub async fn listen(settings: &Settings, state: StateDir<'_>) -> Result<Option<Port>, Failure> {
+    if !settings.http {
+        return Ok(None);
+    }
+    let refused = |error| cannot_listen(settings, &error);
+    let host = settings.host.trim_matches(['[', ']']);
+    let listener = TcpListener::bind((host, settings.port)).await.map_err(refused)?;
+    let address = reachable(listener.local_addr().map_err(refused)?);
+    let token = match &settings.auth_token.0 {
+        Some(token) => token.clone(),
+        None => {
+            state.token().inspect(|_| tracing::info!("the token is in {}", state.0.join(TOKEN).display()))?
+        }
+    };
+    let mut hosts = settings.allowed_hosts.clone();
+    hosts.extend(address.to_string().try_into().ok());
+    let access = Access { token, hosts, origins: settings.allowed_origins.clone() };
+    Ok(Some(Port { listener, access, url: format!("http://{address}{}", bridge_mcp::PATH) }))
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    address
+}
+
+fn cannot_listen(settings: &Settings, error: &io::Error) -> Failure {
+    let address = format!("{}:{}", settings.host, settings.port);
+    if error.kind() == io::ErrorKind::AddrInUse {
+        let fix = "stop that program, or choose another port in the settings or with `serve --port`";
+        return Failure::new("port-in-use", "port in use", address, "another program listens there", fix);
+    }
+    Failure::new("cannot-listen", "cannot listen", address, error, "check the settings host and port")
+}

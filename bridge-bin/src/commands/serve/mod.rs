@@ -1,0 +1,88 @@
+//! `serve`: the server's life, from the lock to a clean stop.
+
+mod http;
+mod logging;
+mod wiring;
+
+use bridge_core::Failure;
+use bridge_harness::Dsh;
+use bridge_mcp::Server;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Outcome, exit_code};
+use crate::{
+    detach, failure,
+    settings::Config,
+    socket,
+    state::{Fingerprint, Record, StateDir},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The address to listen on [default: the setting, else 127.0.0.1]
+    #[arg(long)]
+    host: Option<String>,
+    /// The port; 0 picks a free one [default: the setting, else 8090]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Set by the commands that start a server
+    #[arg(long, hide = true)]
+    detached: bool,
+}
+
+pub async fn execute(args: Args, mut config: Config) -> Outcome {
+    if args.detached {
+        detach::leave_terminal()?;
+    }
+    logging::start()?;
+    let stop_signal = stop_signal()?;
+    // Taken before the flags apply, because other commands see only the file.
+    let fingerprint = Fingerprint::of(&config.settings);
+    config.settings.host = args.host.unwrap_or(config.settings.host);
+    config.settings.port = args.port.unwrap_or(config.settings.port);
+
+    // All that can be refused comes before Harness is started.
+    let state = StateDir(config.state_dir());
+    state.create()?;
+    state.claim()?;
+    state.withdraw();
+    let port = http::listen(&config.settings, state).await?;
+    let folders = wiring::folders(&config)?;
+    let url = port.as_ref().map(|port| port.url.clone());
+    let harness = Dsh::start(wiring::connect(&config, port.as_ref().map(|port| &*port.access.token)));
+
+    let served = async {
+        let bridge = wiring::bridge(&config, folders, harness.clone())?;
+        let tasks = bridge.tasks.clone();
+        let private = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0))?;
+        state.publish(&Record { pid: std::process::id(), url: url.clone(), fingerprint })?;
+        let server = Server::start(bridge, private, port.map(|port| (port.listener, port.access)));
+        tracing::info!("listening on {}", url.as_deref().unwrap_or("the private socket only"));
+
+        stop_signal.await;
+        tracing::info!("stopping");
+        server.stop_accepting();
+        tasks.shutdown().await;
+        server.finish().await;
+        Ok(exit_code(true))
+    };
+    let outcome = served.await;
+    harness.stop().await;
+    state.withdraw();
+    outcome
+}
+
+/// Listens from now on, so that a signal during start-up leaves no Harness behind either.
+fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
+    let listen = |kind| signal(kind).map_err(failure::system("listening for signals"));
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut hangup = listen(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,86 @@
+//! Turns the settings into the parts of the server.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bridge_core::{Failure, Harness};
+use bridge_fs_jail::Folders;
+use bridge_harness::{Connect, Launch};
+use bridge_mcp::Bridge;
+use bridge_tasks::Tasks;
+
+use crate::settings::{Config, Link};
+
+/// Where Hermes keeps the bridge's token.
+const HERMES_TOKEN_VARIABLE: &str = "MCP_DSH_API_KEY";
+
+fn launch(config: &Config) -> Launch {
+    let harness = &config.settings.harness;
+    Launch {
+        command: harness.command.clone(),
+        home: config.harness_home().into(),
+        args: harness.args.clone(),
+        install: harness.install,
+        state_dir: config.state_dir().join("harness"),
+        ..Launch::default()
+    }
+}
+
+/// A managed Harness inherits no variable that holds `token`.
+pub fn connect(config: &Config, token: Option<&str>) -> Connect {
+    let launch = launch(config);
+    if let Some(Link(url)) = &config.settings.harness.url {
+        return Connect::Attached { link: url.to_string(), state_dir: launch.state_dir };
+    }
+    let holders = std::env::vars_os().filter(|(_, value)| token.is_some_and(|token| value == token));
+    let holders = holders.filter_map(|(name, _)| name.into_string().ok());
+    Connect::Managed(Launch { hidden_env: holders.chain([HERMES_TOKEN_VARIABLE.into()]).collect(), ..launch })
+}
+
+pub fn folders(config: &Config) -> Result<Folders, Failure> {
+    let places = &config.places;
+    let mut protected = bridge_harness::installation_dirs(&launch(config));
+    protected.extend([config.harness_home(), config.state_dir()].map(Into::into));
+    protected.extend([&places.dsh_home, &places.hermes_home, &places.settings_dir].map(Clone::clone));
+    protected.extend(config.file.clone());
+    Folders::new(places.home.clone(), config.settings.workspace_roots.clone(), protected)
+        .map_err(|error| Failure { error: error.to_string(), code: error.kind.code().into() })
+}
+
+pub fn bridge(config: &Config, folders: Folders, harness: Arc<dyn Harness>) -> Result<Bridge, Failure> {
+    let settings = &config.settings;
+    let queue = bridge_tasks::Settings {
+        database: config.state_dir().join("tasks.db"),
+        default_sandbox: settings.default_sandbox(),
+        max_sandbox: settings.max_sandbox,
+        provider: settings.provider.clone(),
+        model: settings.model.clone(),
+        preset: settings.preset.clone(),
+        max_agents: settings.max_agents.get(),
+        max_queue: settings.max_queue.get(),
+    };
+    Ok(Bridge {
+        tasks: Tasks::open(queue, folders, harness.clone())?,
+        harness,
+        started: Instant::now(),
+        wait: Duration::from_millis(settings.wait_ms),
+        default_sandbox: settings.default_sandbox(),
+        provider: settings.provider.clone(),
+        model: settings.model.clone(),
+        preset: settings.preset.clone(),
+        shown_settings: shown_settings(config)?,
+    })
+}
+
+/// The settings with every default filled in.
+fn shown_settings(config: &Config) -> Result<serde_json::Value, Failure> {
+    let mut settings = config.settings.clone();
+    settings.default_sandbox = Some(settings.default_sandbox());
+    settings.state_dir = Some(config.state_dir().into());
+    settings.harness.home = Some(config.harness_home().into());
+    serde_json::to_value(settings).map_err(|error| {
+        Failure::new("invalid-settings", "invalid setting", "a folder", error, "choose one with a UTF-8 name")
+    })
+}

@@ -1,0 +1,46 @@
+//! `stop`: ends the server, and returns once it has gone.
+
+use std::time::{Duration, Instant};
+
+use bridge_core::Failure;
+use rustix::{
+    io::Errno,
+    process::{Signal, kill_process},
+};
+use serde_json::json;
+
+use super::{Outcome, exit_code};
+use crate::{output::Output, settings::Config, state::StateDir};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(5);
+
+pub async fn execute(config: &Config, output: Output) -> Outcome {
+    let state = StateDir(config.state_dir());
+    let Some(pid) = state.server_pid() else {
+        output.show(&json!({"stopped": false}), |_| "No server is running.".into());
+        return Ok(exit_code(true));
+    };
+    let not_stopped = |why: &str| {
+        Failure::new(
+            "not-stopped",
+            "cannot stop the server",
+            format_args!("pid {pid}"),
+            why,
+            "end it with kill",
+        )
+    };
+    match kill_process(pid, Signal::TERM) {
+        Ok(()) | Err(Errno::SRCH) => {}
+        Err(error) => return Err(not_stopped(&error.to_string())),
+    }
+    let deadline = Instant::now() + PATIENCE;
+    while state.server_pid() == Some(pid) {
+        if Instant::now() > deadline {
+            return Err(not_stopped("it still runs a minute after it was asked to stop"));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    output.show(&json!({"stopped": true}), |_| "Stopped.".into());
+    Ok(exit_code(true))
+}

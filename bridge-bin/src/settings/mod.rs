@@ -1,0 +1,96 @@
+//! The settings: their keys and defaults.
+
+mod load;
+mod places;
+mod secrets;
+
+use std::{num::NonZeroUsize, path::PathBuf};
+
+use bridge_core::SandboxMode;
+use bridge_mcp::{AllowedHost, AllowedOrigin};
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub use load::Config;
+pub use secrets::{AuthToken, Link};
+
+/// The settings file. Serializing it hides the secrets.
+#[derive(Clone, Hash, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    pub host: String,
+    pub port: u16,
+    pub http: bool,
+    pub auth_token: AuthToken,
+    #[serde(deserialize_with = "null_as_default")]
+    pub allowed_hosts: Vec<AllowedHost>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub allowed_origins: Vec<AllowedOrigin>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub workspace_roots: Vec<PathBuf>,
+    pub default_sandbox: Option<SandboxMode>,
+    pub max_sandbox: SandboxMode,
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    pub preset: Option<String>,
+    pub max_agents: NonZeroUsize,
+    pub max_queue: NonZeroUsize,
+    pub wait_ms: u64,
+    pub state_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub harness: HarnessSettings,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            host: "127.0.0.1".into(),
+            port: 8090,
+            http: true,
+            auth_token: AuthToken::default(),
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            workspace_roots: Vec::new(),
+            default_sandbox: None,
+            max_sandbox: SandboxMode::DangerFullAccess,
+            provider: None,
+            model: None,
+            preset: None,
+            max_agents: const { NonZeroUsize::new(8).unwrap() },
+            max_queue: const { NonZeroUsize::new(1000).unwrap() },
+            wait_ms: 50_000,
+            state_dir: None,
+            harness: HarnessSettings::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// The tier of a task that names none. Unless it is set, it follows a lower ceiling down.
+    pub fn default_sandbox(&self) -> SandboxMode {
+        self.default_sandbox.unwrap_or(SandboxMode::WorkspaceWrite.min(self.max_sandbox))
+    }
+}
+
+#[derive(Clone, Hash, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HarnessSettings {
+    pub command: Option<PathBuf>,
+    pub home: Option<PathBuf>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub args: Vec<String>,
+    pub url: Option<Link>,
+    pub install: bool,
+}
+
+impl Default for HarnessSettings {
+    fn default() -> Self {
+        Self { command: None, home: None, args: Vec::new(), url: None, install: true }
+    }
+}
+
+/// A section or list whose lines are all commented out is null.
+fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    value: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(value).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,55 @@
+//! Settings that are, or hold, a secret. Neither their serialized form nor their errors show it.
+
+use serde::{Deserialize, Serialize, Serializer};
+use url::{Position, Url};
+
+const HIDDEN: &str = "***";
+
+/// `authToken`. If the key is left out, the token in the state folder is used.
+#[derive(Clone, Default, Hash, Deserialize)]
+#[serde(try_from = "Option<String>")]
+pub struct AuthToken(pub Option<String>);
+
+impl TryFrom<Option<String>> for AuthToken {
+    type Error = &'static str;
+
+    fn try_from(token: Option<String>) -> Result<Self, Self::Error> {
+        match token.as_deref().unwrap_or_default().trim() {
+            "" => Err("authToken is empty, and HTTP always needs a token: leave the key out to get one made"),
+            token if token.starts_with("${") => Err("authToken names a variable, and those are not expanded"),
+            token if !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                Err("authToken can hold only ASCII letters, digits and punctuation")
+            }
+            token => Ok(Self(Some(token.into()))),
+        }
+    }
+}
+
+impl Serialize for AuthToken {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(HIDDEN)
+    }
+}
+
+/// `harness.url`: the link that `dsh web` prints, with its token.
+#[derive(Clone, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Link(pub Url);
+
+impl TryFrom<String> for Link {
+    type Error = &'static str;
+
+    fn try_from(link: String) -> Result<Self, Self::Error> {
+        let url = Url::parse(&link).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.map(Self).ok_or("harness.url must be the whole link that `dsh web` prints, from http:// on")
+    }
+}
+
+impl Serialize for Link {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(url) = self;
+        let query = if url.query().is_some() { format!("?token={HIDDEN}") } else { String::new() };
+        let place = &url[Position::BeforeHost..Position::AfterPath];
+        serializer.collect_str(&format_args!("{}://{place}{query}", url.scheme()))
+    }
+}

@@ -1,0 +1,11 @@
+//! End-to-end tests: the built binary, a real Harness and the real Hermes. Only the model is scripted.
+
+#![expect(clippy::unwrap_used, reason = "a test's helper should fail its test at once")]
+
+mod commands;
+mod hermes;
+mod mcp;
+mod serve;
+mod shell;
+mod tasks;
+mod world;
