@@ -51,7 +51,7 @@ pub enum EventKind {
     ApprovalAsked { id: String, tool_name: String, call_id: Option<String>, reason: Option<String> },
     /// `approval/decided`.
     ApprovalDecided { id: String, outcome: String },
-    /// `job/registered`: a command went to the background.
+    /// `job/registered`: a command started, in the foreground or the background.
     JobStarted { job_id: String },
     /// `job/settled`.
     JobSettled { job_id: String },

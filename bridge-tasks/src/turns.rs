@@ -155,8 +155,9 @@ impl Turns {
             }
             EventKind::JobSettled { job_id } => {
                 self.open_jobs.remove(job_id);
-                self.restless = true;
             }
+            // Every command is a job. Only one that outlasts its step is in the background.
+            EventKind::StepEnd(_) => self.restless |= !self.open_jobs.is_empty(),
             EventKind::SubagentStarted { .. } => self.restless = true,
             EventKind::ToolCall { name, .. } | EventKind::NestedCall { name, .. } => {
                 self.restless |= RESTLESS_TOOLS.contains(&name.as_str());
