@@ -196,8 +196,8 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
                 EventKind::JobSettled { job_id }
             }
             "subagent/catalog" => {
-                read!(child_id: String);
-                EventKind::SubagentStarted { child: child_id.into() }
+                read!(child_id: String, #[serde(default)] mode: String);
+                EventKind::SubagentStarted { child: child_id.into(), background: mode == "continuable" }
             }
             "command/run" => {
                 read!(name: String, args: Option<String>);

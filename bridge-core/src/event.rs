@@ -55,8 +55,9 @@ pub enum EventKind {
     JobStarted { job_id: String },
     /// `job/settled`.
     JobSettled { job_id: String },
-    /// `subagent/catalog`: the session started a sub-agent.
-    SubagentStarted { child: SessionId },
+    /// `subagent/catalog`: the session started a sub-agent. One in the `background` outlasts the tool
+    /// call, and a message of kind `subagent-settled` tells of its end.
+    SubagentStarted { child: SessionId, background: bool },
     /// `command/run`: a slash command, without the slash.
     Command { line: String },
     /// `compaction/summary`.
@@ -119,6 +120,9 @@ pub struct Source {
     /// The id under which a client of the Remote API sent it.
     #[serde(rename = "rpcId")]
     pub request_id: Option<String>,
+    /// The sub-agent that it comes from.
+    #[serde(rename = "senderSessionId")]
+    pub sender: Option<SessionId>,
 }
 
 impl Source {

@@ -52,6 +52,8 @@ pub struct Board {
 struct Entry {
     task: Task,
     writes: bool,
+    /// Whether the task has taken its session, and not only named or picked it.
+    seated: bool,
     start: Arc<Notify>,
 }
 
@@ -69,7 +71,12 @@ impl Board {
                     start.notify_one();
                 }
                 let writes = record.order.sandbox != SandboxMode::ReadOnly;
-                entries.push(Entry { task: record.into(), writes, start: Arc::clone(&start) });
+                entries.push(Entry {
+                    task: record.into(),
+                    writes,
+                    seated: record.seat.is_some(),
+                    start: Arc::clone(&start),
+                });
                 start
             };
             records.iter().map(add).collect()
@@ -93,6 +100,14 @@ impl Board {
         })
     }
 
+    pub fn seat(&self, id: &TaskId) {
+        self.entries
+            .lock()
+            .iter_mut()
+            .filter(|entry| entry.task.task_id == *id)
+            .for_each(|entry| entry.seated = true);
+    }
+
     pub fn task(&self, id: &TaskId) -> Option<Task> {
         self.entries.lock().iter().find(|entry| entry.task.task_id == *id).map(|entry| entry.task.clone())
     }
@@ -100,8 +115,7 @@ impl Board {
     /// The started task that is using a session.
     pub fn user_of(&self, session: &SessionId) -> Option<TaskId> {
         let entries = self.entries.lock();
-        let mut started =
-            entries.iter().map(|entry| &entry.task).filter(|task| task.status != Status::Queued);
+        let mut started = entries.iter().filter(|entry| entry.seated).map(|entry| &entry.task);
         started.find(|task| task.session_id.as_ref() == Some(session)).map(|task| task.task_id.clone())
     }
 

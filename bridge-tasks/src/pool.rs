@@ -4,6 +4,7 @@ use bridge_core::{
     EventKind, Failure, HarnessError, ModelId, SessionId,
     harness::{Following, Models, Presets},
 };
+use futures::StreamExt;
 
 use crate::{
     board::Shared,
@@ -17,19 +18,7 @@ use crate::{
 /// A session that has been checked against the task, followed from its present end.
 pub async fn seat(shared: &Shared, record: &Record) -> Result<(Seat, Following), Setback> {
     let order = &record.order;
-    // The task may have waited long, or over a change of settings.
-    shared.check_ceiling(order.sandbox)?;
-    if request::task_folder(shared, Some(&order.cwd))? != order.cwd {
-        let why = "it now leads elsewhere";
-        return Err(Failure::new(
-            "folder-moved",
-            "path refused",
-            order.cwd.display(),
-            why,
-            "send the task again",
-        )
-        .into());
-    }
+    request::check_order(shared, order)?;
     let (session, pool_key, following) = match &order.named_session {
         Some(session) => named(shared, order, session).await?,
         None => pooled_or_new(shared, record).await?,
@@ -43,14 +32,26 @@ pub async fn seat(shared: &Shared, record: &Record) -> Result<(Seat, Following),
 type Found = (SessionId, Option<String>, Following);
 
 async fn named(shared: &Shared, order: &Order, session: &SessionId) -> Result<Found, Setback> {
+    let pooled = shared.store.pool_entry(session)?;
+    let follow = || shared.harness.follow(session, pooled.as_ref().map(|pooled| pooled.last_seq));
+    let mut following = follow().await?;
+    // Someone is using it in Harness itself. Their turn is theirs, and may yet change the session.
+    while following.state.turn_open {
+        while following
+            .live
+            .next()
+            .await
+            .is_some_and(|event| !matches!(event.kind, EventKind::TurnEnd { .. }))
+        {}
+        following = follow().await?;
+    }
+    request::check_session(order, session, &following.state)?;
     if let Some(model) = &order.model {
         let model =
             choose_model(&shared.harness.models().await?, shared.settings.provider.as_deref(), Some(model))?;
         shared.harness.select_model(session, &model).await?;
+        following = follow().await?;
     }
-    let pooled = shared.store.pool_entry(session)?;
-    let following = shared.harness.follow(session, pooled.as_ref().map(|pooled| pooled.last_seq)).await?;
-    request::check_named_session(order, session, &following.state)?;
     let key = pooled.filter(|pooled| is_as_left(pooled, order, &following)).map(|pooled| pooled.key);
     Ok((session.clone(), key, following))
 }

@@ -7,7 +7,8 @@ const ASK_FOR_ACCOUNT: &str = r#"When you have finished, end your reply with one
 /// Sent to a session whose turn was cut short. It must not repeat the task, or work could be done twice.
 pub fn resume() -> String {
     format!(
-        "Harness was restarted while you worked on the last task, so your last step may have been cut short. \
+        "Harness was restarted while you worked on the last task, so your last step, sub-agents and \
+         background commands may have been cut short. \
          Check the present state first, repeat nothing that is already done, and finish the task.\n\n{ASK_FOR_ACCOUNT}"
     )
 }

@@ -1,6 +1,6 @@
 //! A task's result, fitted into a size that is cheap for the caller to read.
 
-use bridge_core::{SessionId, Stats, text};
+use bridge_core::{SessionId, Stats, harness::Job, text};
 use serde::{Deserialize, Serialize};
 
 use crate::{Account, turns::Turns};
@@ -56,11 +56,11 @@ fn json_size(value: &impl Serialize) -> usize {
 }
 
 impl Report {
-    pub(crate) fn new(session_id: SessionId, turns: &Turns, commands: &[String]) -> Self {
+    pub(crate) fn new(session_id: SessionId, turns: &Turns, commands: &[Job]) -> Self {
         let mut background: Vec<_> = commands
             .iter()
             .take(LISTED_COMMANDS)
-            .map(|command| text::cut(command, COMMAND_SIZE).into_owned())
+            .map(|job| text::cut(&job.command, COMMAND_SIZE).into_owned())
             .collect();
         if commands.len() > LISTED_COMMANDS {
             background.push(format!("…[{} more commands]", commands.len() - LISTED_COMMANDS));
@@ -126,7 +126,8 @@ mod tests {
                 };
                 turns.digest.push(&Event { seq: 0, time: 0, kind });
             }
-            let report = Report::new("s".into(), &turns, &vec![long.clone(); 9]);
+            let report =
+                Report::new("s".into(), &turns, &vec![Job { id: "j".into(), command: long.clone() }; 9]);
             assert!(json_size(&report) < REPORT_SIZE);
             assert_eq!(report.account.verification, "ok");
             assert_eq!(report.tool_calls.len() + report.omitted_tool_calls, 500);

@@ -1,6 +1,9 @@
 //! What a caller asks for, and the checks that it passes before it becomes a task.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use bridge_core::{Failure, SandboxMode, SessionId, harness::SessionState, text};
 use jiff::Timestamp;
@@ -58,7 +61,14 @@ impl TaskRequest {
         };
         let cwd = self.cwd.as_deref().filter(|cwd| !cwd.as_os_str().is_empty());
         if let Some(session) = &named_session {
-            let state = shared.harness.inspect(session).await?;
+            if self.fresh {
+                return Err(mismatch(
+                    session,
+                    "fresh asks for a new session",
+                    "leave out fresh or sessionId",
+                ));
+            }
+            let state = promptly(shared.harness.inspect(session)).await?;
             order.cwd = task_folder(shared, Some(&state.cwd))?;
             order.sandbox = self.sandbox.or(state.sandbox).unwrap_or(order.sandbox);
             if let Some(cwd) = cwd
@@ -67,7 +77,7 @@ impl TaskRequest {
                 let why = format_args!("the session works in {}", order.cwd.display());
                 return Err(mismatch(session, why, "leave out cwd or sessionId"));
             }
-            check_named_session(&order, session, &state)?;
+            check_session(&order, session, &state)?;
         } else {
             order.cwd = task_folder(shared, cwd)?;
             order.preset = order.preset.or_else(|| shared.settings.preset.clone());
@@ -138,14 +148,37 @@ pub(crate) fn task_folder(shared: &Shared, cwd: Option<&Path>) -> Result<PathBuf
     })
 }
 
-/// A named session is never changed to suit a task, nor swapped for another.
-pub(crate) fn check_named_session(
-    order: &Order,
-    session: &SessionId,
-    state: &SessionState,
-) -> Result<(), Failure> {
-    if order.fresh {
-        return Err(mismatch(session, "fresh asks for a new session", "leave out fresh or sessionId"));
+/// Bounds a call that someone waits for, since Harness can take minutes to install.
+pub(crate) async fn promptly<T>(
+    call: impl Future<Output = bridge_core::harness::Result<T>>,
+) -> Result<T, Failure> {
+    let late = |_| {
+        Failure::new("harness-starting", "no answer from", "Harness", "it is not ready", "try again soon")
+    };
+    Ok(tokio::time::timeout(Duration::from_secs(30), call).await.map_err(late)??)
+}
+
+/// Checks an order again before a prompt: it may have waited long, or over a change of settings.
+pub(crate) fn check_order(shared: &Shared, order: &Order) -> Result<(), Failure> {
+    shared.check_ceiling(order.sandbox)?;
+    if task_folder(shared, Some(&order.cwd))? == order.cwd {
+        return Ok(());
+    }
+    Err(Failure::new(
+        "folder-moved",
+        "path refused",
+        order.cwd.display(),
+        "it now leads elsewhere",
+        "send the task again",
+    ))
+}
+
+/// A session that a task is bound to is never changed to suit a task, nor swapped for another.
+pub(crate) fn check_session(order: &Order, session: &SessionId, state: &SessionState) -> Result<(), Failure> {
+    let real = |folder: &Path| folder.canonicalize().unwrap_or_default();
+    if real(&state.cwd) != order.cwd || !real(&state.working_dir).starts_with(&order.cwd) {
+        let why = format_args!("its agent has moved to {}", state.working_dir.display());
+        return Err(mismatch(session, why, "start a new session"));
     }
     if state.sandbox != Some(order.sandbox) {
         let tier = state.sandbox.map_or("unknown", SandboxMode::as_str);

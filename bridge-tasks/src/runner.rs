@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bridge_core::{
     Event, Failure, HarnessError, SessionId, TurnEnd,
-    harness::{Delivery, Following},
+    harness::{Delivery, Following, Job},
 };
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use crate::{
     request,
     store::Pooled,
     strays,
-    turns::Turns,
+    turns::{RESUME_MARK, Turns},
     verdict,
 };
 
@@ -60,7 +60,7 @@ pub struct Runner {
     shared: Arc<Shared>,
     record: Record,
     turns: Turns,
-    background: Vec<String>,
+    background: Vec<Job>,
 }
 
 /// The connection to the task's session, for one try.
@@ -108,18 +108,30 @@ impl Runner {
                 if !self.next_event(&mut line, patience).await? {
                     self.withdraw_unclaimed(&mut line).await?;
                     if !self.turns.was_claimed() {
-                        self.send_task(&mut line).await?;
+                        self.check_session(&mut line).await?;
+                        self.send_task(&mut line, "").await?;
                     }
                 }
-            } else if self.turns.last_end == Some(TurnEnd::Interrupted)
-                && self.turns.interruptions <= MAX_RESUMES
-                && !self.turns.is_over()
-            {
+            } else if self.turns.last_end == Some(TurnEnd::Interrupted) && self.may_resume() {
                 self.resume(&mut line).await?;
             } else if self.is_quiet(&mut line).await? {
-                return Ok(());
+                if !(self.lost_helpers() && self.may_resume()) {
+                    return Ok(());
+                }
+                self.resume(&mut line).await?;
             }
         }
+    }
+
+    fn may_resume(&self) -> bool {
+        self.turns.resumes() < MAX_RESUMES && !self.turns.is_over()
+    }
+
+    /// Whether a quiet agent still waits for sub-agents or commands that ended with an earlier Harness.
+    fn lost_helpers(&self) -> bool {
+        let is_lost = |id: &String| !self.background.iter().any(|job| job.id == *id);
+        self.turns.last_end == Some(TurnEnd::Completed)
+            && (!self.turns.awaited.is_empty() || self.turns.open_jobs.iter().any(is_lost))
     }
 
     /// Finds the task's prompt in its session, or else takes a session and sends it.
@@ -127,7 +139,9 @@ impl Runner {
         if let Some(seat) = self.record.seat.clone() {
             match self.shared.harness.follow(&seat.session, Some(seat.after_seq)).await {
                 Ok(following) => {
-                    let line = self.refold(seat.session, following);
+                    let mut line = self.refold(seat.session, following);
+                    // Harness may still be taking in a prompt whose call was cut off.
+                    while self.turns.arrived.is_empty() && self.next_event(&mut line, STALL).await? {}
                     if self.turns.was_claimed() || self.turns.unclaimed().next().is_some() {
                         return Ok(line);
                     }
@@ -142,7 +156,8 @@ impl Runner {
         let mut line = self.refold(seat.session.clone(), following);
         self.record.seat = Some(seat);
         self.shared.store.update(self.record.clone()).await?;
-        self.send_task(&mut line).await?;
+        self.shared.board.seat(&self.record.id);
+        self.send_task(&mut line, "").await?;
         Ok(line)
     }
 
@@ -163,25 +178,29 @@ impl Runner {
         Ok(true)
     }
 
-    async fn send_task(&mut self, line: &mut Line) -> Result<(), Setback> {
+    async fn send_task(&mut self, line: &mut Line, mark: &str) -> Result<(), Setback> {
         let brief = self.shared.store.brief(&self.record.id)?;
-        self.send(line, &prompt::task(&brief)).await
+        self.send(line, &prompt::task(&brief), mark).await
     }
 
     async fn resume(&mut self, line: &mut Line) -> Result<(), Setback> {
-        let state = self.shared.harness.inspect(&line.session).await?;
-        self.shared.check_ceiling(state.sandbox.unwrap_or(bridge_core::SandboxMode::DangerFullAccess))?;
-        request::task_folder(&self.shared, Some(&state.cwd))?;
+        self.check_session(line).await?;
         if self.turns.prompted {
-            self.send(line, &prompt::resume()).await
+            self.send(line, &prompt::resume(), RESUME_MARK).await
         } else {
-            self.send_task(line).await
+            self.send_task(line, RESUME_MARK).await
         }
     }
 
+    async fn check_session(&self, line: &mut Line) -> Result<(), Setback> {
+        request::check_order(&self.shared, &self.record.order)?;
+        let state = self.shared.harness.inspect(&line.session).await?;
+        Ok(request::check_session(&self.record.order, &line.session, &state)?)
+    }
+
     /// Sends a message, and folds events until it shows among them.
-    async fn send(&mut self, line: &mut Line, text: &str) -> Result<(), Setback> {
-        let request_id = self.turns.next_request_id();
+    async fn send(&mut self, line: &mut Line, text: &str, mark: &str) -> Result<(), Setback> {
+        let request_id = self.turns.next_request_id() + mark;
         self.shared.harness.prompt(&line.session, &request_id, text, Delivery::NewTurn).await?;
         while !self.turns.arrived.contains(&request_id) {
             self.expect_event(line).await?;
@@ -225,10 +244,12 @@ impl Runner {
                 return Ok(false);
             }
         }
-        if !self.turns.open_jobs.is_empty() {
-            self.background = harness.jobs(&line.session).await?.into_iter().map(|job| job.command).collect();
+        self.background.clear();
+        if !self.turns.open_jobs.is_empty() || self.record.order.named_session.is_some() {
+            self.background = harness.jobs(&line.session).await?;
         }
-        Ok(true)
+        // A command that has only just ended would look lost.
+        Ok(!(self.lost_helpers() && self.next_event(line, CALM).await?))
     }
 
     async fn finish(self, outcome: Result<(), Failure>) {

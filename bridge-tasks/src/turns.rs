@@ -3,15 +3,18 @@
 //! Every message that a task sends has a request id that starts with the task's id. The task owns the
 //! turn that claims its first message and all later turns, until one opens with someone else's prompt.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use bridge_core::{Event, EventKind, InboxItem, Source, TaskId, TurnEnd};
+use bridge_core::{Event, EventKind, InboxItem, SessionId, Source, TaskId, TurnEnd};
 use bridge_sessions::{Digest, Figures};
 
 use crate::Account;
 
 /// Tools after which Harness may start a turn by itself.
-const RESTLESS_TOOLS: [&str; 3] = ["send_message", "create_goal", "update_goal"];
+const RESTLESS_TOOLS: [&str; 3] = [WAKE_SUBAGENT, "create_goal", "update_goal"];
+const WAKE_SUBAGENT: &str = "send_message";
+/// Ends the request id of a message that takes the task up after an interruption.
+pub const RESUME_MARK: &str = ":resume";
 
 #[derive(Debug)]
 pub struct Turns {
@@ -34,6 +37,10 @@ pub struct Turns {
     /// Whether the agent started something that can wake it.
     pub restless: bool,
     pub open_jobs: HashSet<String>,
+    /// Sub-agents that were set to work, and of whose end the agent has not heard.
+    pub awaited: HashSet<SessionId>,
+    /// The sub-agent that each unfinished call means to wake.
+    waking: HashMap<String, SessionId>,
     ownership: Ownership,
     /// Whether the open turn has held a message of the task or of the model.
     turn_is_settled: bool,
@@ -71,15 +78,22 @@ impl Turns {
             shared: false,
             restless: false,
             open_jobs: HashSet::new(),
+            awaited: HashSet::new(),
+            waking: HashMap::new(),
             ownership: Ownership::NotYet,
             turn_is_settled: false,
             inbox: Vec::new(),
         }
     }
 
-    /// The id for the task's next message. The same log gives the same id, so Harness can drop a repeat.
+    /// The id for the task's next message.
     pub fn next_request_id(&self) -> String {
         format!("{}:{}", self.task, self.arrived.len())
+    }
+
+    /// How often the task has been taken up again.
+    pub fn resumes(&self) -> usize {
+        self.arrived.iter().filter(|id| id.ends_with(RESUME_MARK)).count()
     }
 
     /// Whether any turn has taken a message of the task.
@@ -158,9 +172,34 @@ impl Turns {
             }
             // Every command is a job. Only one that outlasts its step is in the background.
             EventKind::StepEnd(_) => self.restless |= !self.open_jobs.is_empty(),
-            EventKind::SubagentStarted { .. } => self.restless = true,
-            EventKind::ToolCall { name, .. } | EventKind::NestedCall { name, .. } => {
+            EventKind::SubagentStarted { child, background: true } => {
+                self.restless = true;
+                self.awaited.insert(child.clone());
+            }
+            EventKind::ToolCall { call_id, name, arguments }
+            | EventKind::NestedCall { call_id, name, arguments } => {
                 self.restless |= RESTLESS_TOOLS.contains(&name.as_str());
+                if name == WAKE_SUBAGENT
+                    && let Ok(arguments) = serde_json::from_str::<serde_json::Value>(arguments)
+                    && let Some(child) = arguments["agent_id"].as_str()
+                {
+                    self.waking.insert(call_id.clone(), child.into());
+                }
+            }
+            EventKind::ToolResult { call_id, is_error, .. }
+            | EventKind::NestedResult { call_id, is_error, .. } => {
+                self.awaited.extend(self.waking.remove(call_id).filter(|_| !is_error));
+            }
+            EventKind::UserMessage { source, .. } if source.kind == "subagent-settled" => {
+                self.awaited.retain(|child| source.sender.as_ref() != Some(child));
+            }
+            EventKind::UserMessage { source: Source { request_id: Some(id), .. }, .. }
+                if id.ends_with(RESUME_MARK) =>
+            {
+                // Harness leaves no trace of a stop that comes between two turns.
+                self.interruptions += usize::from(self.last_end == Some(TurnEnd::Completed));
+                self.awaited.clear();
+                self.open_jobs.clear();
             }
             _ => {}
         }
@@ -215,7 +254,7 @@ pub mod tests {
 
     fn source(request_id: &str) -> Source {
         let kind = if request_id == "job" { "tool-jobs" } else { "user" };
-        Source { kind: kind.into(), request_id: Some(request_id.into()) }
+        Source { kind: kind.into(), request_id: Some(request_id.into()), sender: None }
     }
 
     fn splice(start: usize, removed: usize, inserted: Option<&str>) -> EventKind {

@@ -13,6 +13,9 @@ pub fn judge(turns: &Turns) -> Result<(), Failure> {
     let ended =
         |code, how: &str, why: &str, fix: &str| Err(Failure::new(code, "the turn ended", how, why, fix));
     match &turns.last_end {
+        Some(TurnEnd::Completed) if !turns.awaited.is_empty() => {
+            ended("unfinished", "early", "the agent never heard back from its sub-agent", CONTINUE)
+        }
         Some(TurnEnd::Completed) if turns.prompted && turns.digest.answered => Ok(()),
         Some(TurnEnd::Completed) => ended("empty-turn", "empty", "the model gave no answer", CONTINUE),
         Some(TurnEnd::MaxTokens) => {

@@ -75,7 +75,7 @@ pub async fn execute(mut args: Args, config: &Config, output: Output) -> Outcome
         Ok(()) = tokio::signal::ctrl_c() => {
             output::note(&format!(
                 "The task goes on. `hermes-dsh-bridge call task_result '{id}'` shows it, and \
-                 `hermes-dsh-bridge stop` ends all work."
+                 `hermes-dsh-bridge stop` pauses it until the next start."
             ));
             return Ok(ExitCode::from(INTERRUPTED));
         }

@@ -86,7 +86,14 @@ async fn a_session_that_someone_else_touched_is_not_reused() {
     assert!(!outside.exists());
 
     harness.run_turn(text(&prompted), "A person types here.").await;
-    assert_ne!(run().await, prompted);
+    let moved = run().await;
+    assert_ne!(moved, prompted);
+
+    let away = Step::tool("working_directory", json!({"cd": outside.parent()}));
+    assert_eq!(done(&bridge, task(&app, [away], json!({}))).await["sessionId"], moved);
+    let continued = bridge.call("agent_run", task(&app, [], json!({"sessionId": moved}))).await;
+    assert_failure(&continued, "session-mismatch", "moved");
+    assert_ne!(run().await, moved);
 }
 
 #[tokio::test]
@@ -124,7 +131,7 @@ async fn only_a_whole_answer_is_done_and_reasoning_shows_nowhere() {
 #[tokio::test]
 async fn turns_that_start_by_themselves_belong_to_the_task() {
     let scratch = Scratch::new();
-    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
 
     let child = script([Step::bash("sleep 1; touch by-child"), Step::say("Child done.")]);
     let delegate = Step::tool("subagent", json!({"description": "child", "prompt": child}));
@@ -135,6 +142,22 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
         (&json!("The child is done."), &json!(2))
     );
     assert!(app.join("by-child").exists());
+
+    // Harness logs nothing when it dies between turns, and the sub-agent dies with it.
+    let child = script([Step::say("Never sent.").after_gate("child")]);
+    let delegate = Step::tool("subagent", json!({"description": "child", "prompt": child}));
+    let steps = [delegate, Step::say("Waiting.").after_gate("parent"), Step::say("Did it myself.")];
+    let orphaned = bridge.call("agent_run", task(&app, steps, json!({"waitMs": 0}))).await;
+    scratch.model().wait_for_gate("child").await;
+    let harness = Remote::connect(&bridge.harness_link().await).await;
+    let mut events = harness.follow(text(&parent["sessionId"])).await;
+    scratch.model().open_gate("parent");
+    events.find(|item| item["event"]["type"] == "turn/end").await;
+    bridge.restart().await;
+    let orphaned = bridge.call("task_result", json!({"taskId": orphaned["taskId"], "waitMs": 60_000})).await
+        ["result"]
+        .take();
+    assert_eq!((&orphaned["assistantText"], &orphaned["interrupted"]), (&json!("Did it myself."), &json!(1)));
 
     let command = "until test -e go; do sleep 0.1; done";
     let steps =
