@@ -1,1 +1,116 @@
-//! Starts DeepSeek Harness and speaks its Remote API
+//! Runs or joins a DeepSeek Harness (`dsh web`) and speaks its Remote API.
+//!
+//! [`Dsh`] implements [`bridge_core::Harness`], whose errors are [`bridge_core::HarnessError`]s.
+//! [`Connect`] says where Harness comes from:
+//!
+//! - **Managed.** It is found or installed, started, and restarted if it dies. It outlives a killed
+//!   owner, and the next [`Dsh`] with the same state folder adopts it. [`Dsh::stop`] ends it and all
+//!   that it started.
+//! - **Attached.** Someone else runs it. Its link is traded for a cookie, which outlasts its restarts.
+//!
+//! ```no_run
+//! use bridge_core::{EventKind, Harness, harness::Delivery};
+//! use bridge_harness::{Connect, Dsh, Launch};
+//! use futures::StreamExt;
+//!
+//! # async fn example() -> Result<(), bridge_core::HarnessError> {
+//! let launch = Launch { home: "/srv/dsh".into(), state_dir: "/srv/state".into(), ..Launch::default() };
+//! let dsh = Dsh::start(Connect::Managed(launch));
+//! let session = dsh.create_session("/srv/project".as_ref(), None).await?;
+//! let mut events = dsh.follow(&session, None).await?.live;
+//! dsh.prompt(&session, "request-1", "Run the tests", Delivery::NewTurn).await?;
+//! while let Some(event) = events.next().await {
+//!     if let EventKind::TurnEnd { reason, .. } = event.kind {
+//!         println!("{reason:?}");
+//!         break;
+//!     }
+//! }
+//! dsh.stop().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # The state folder
+//!
+//! It has mode 0700 and serves one [`Dsh`] at a time. This crate writes nowhere else.
+//!
+//! | File | |
+//! |---|---|
+//! | `dsh.log`, `dsh.log.1` | the output of this start and of the one before; they hold the link |
+//! | `process.json` | the running Harness: pid, start time and link |
+//! | `patch.yml`, `companion.mjs` | the launch patch and the plugin that it loads |
+//! | `cwd/` | Harness's own, empty working folder |
+//! | `dsh-<version>/` | the private installation, if one was needed |
+//! | `cookie.json` | the login to an attached Harness |
+//!
+//! # Secrets
+//!
+//! No error or log line holds the link's token, the cookie or a frame. The default feature `no-wire-log`
+//! compiles out the `log` crate's trace level, at which the WebSocket library would print them.
+
+mod attached;
+mod calls;
+mod connection;
+mod default_model;
+mod follow;
+mod install;
+mod launch;
+mod link;
+mod managed;
+mod process;
+mod requests;
+mod socket;
+mod state_dir;
+mod subagents;
+mod supervisor;
+mod version;
+mod wire;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub use launch::{Launch, installation_dirs};
+
+use crate::supervisor::Supervisor;
+
+/// Where Harness comes from.
+#[derive(Clone)]
+pub enum Connect {
+    /// Start one, and keep it running.
+    Managed(Launch),
+    /// Join one that runs.
+    Attached {
+        /// The link that `dsh web` printed.
+        link: String,
+        /// Where the cookie is kept.
+        state_dir: PathBuf,
+    },
+}
+
+/// A real Harness. Dropping it without [`stop`](Self::stop) still ends a managed one, but abruptly.
+pub struct Dsh {
+    supervisor: Supervisor,
+    default_model: default_model::Lock,
+}
+
+impl Dsh {
+    /// Returns at once, and brings Harness up in the background.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn start(connect: Connect) -> Arc<Self> {
+        Arc::new(Self { supervisor: Supervisor::start(connect), default_model: Arc::default() })
+    }
+
+    /// Ends a managed Harness and every process under it; leaves an attached one alone. All later calls
+    /// fail.
+    pub async fn stop(&self) {
+        let _restored = default_model::settled(&self.default_model).await;
+        self.supervisor.stop().await;
+    }
+
+    /// The link to Harness's Web UI, while it is connected. Whoever has it controls Harness.
+    pub fn link(&self) -> Option<String> {
+        self.supervisor.current().map(|connection| connection.link.reveal().to_owned())
+    }
+}

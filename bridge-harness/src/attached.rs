@@ -1,0 +1,60 @@
+//! Joining a Harness that someone else runs.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use bridge_core::{Failure, harness::HarnessStatus};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    connection::{Connection, OpenError, Opened},
+    link::Link,
+    state_dir,
+    supervisor::Source,
+};
+
+/// The code of the one failure that may pass by itself.
+pub(crate) const UNREACHABLE: &str = "harness-unreachable";
+
+pub(crate) struct Attached {
+    pub link: String,
+    pub state_dir: PathBuf,
+}
+
+/// A link's token dies with its process, but the cookie that it gave does not.
+#[derive(Serialize, Deserialize)]
+struct Login {
+    origin: String,
+    cookie: String,
+}
+
+#[async_trait]
+impl Source for Attached {
+    async fn connect(&mut self, _: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
+        let link = Link::parse(&self.link)?;
+        let origin = link.to_string();
+        let file = state_dir::create(&self.state_dir)?.join("cookie.json");
+        let kept = state_dir::read_json::<Login>(&file).filter(|login| login.origin == origin);
+        let kept = kept.and_then(|login| login.cookie.parse().ok());
+        let opened = Connection::open(&link, kept).await.map_err(|error| match error {
+            OpenError::Denied => Failure::new(
+                "harness-login",
+                "cannot log in to Harness",
+                &link,
+                "it does not accept the link, whose token is new at each of its starts",
+                "set harness.url to the link that the running `dsh web` printed",
+            ),
+            OpenError::Unreachable(cause) => Failure::new(
+                UNREACHABLE,
+                "cannot reach Harness",
+                &link,
+                cause,
+                "start `dsh web` there, or remove harness.url to let the bridge start its own",
+            ),
+        })?;
+        let cookie = String::from_utf8_lossy(opened.0.api.cookie.as_bytes()).into_owned();
+        state_dir::write_json(&file, &Login { origin, cookie })?;
+        Ok(opened)
+    }
+}

@@ -1,0 +1,220 @@
+//! [`Harness`] in terms of the Remote API.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use bridge_core::{
+    Harness, HarnessError, ModelId, SandboxMode, SessionId,
+    harness::{
+        Answer, Delivery, Following, HarnessStatus, Job, Models, Preset, Presets, RequestEvent, Result,
+        SessionState,
+    },
+};
+use futures::{StreamExt, stream::BoxStream};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::{Dsh, default_model, follow, requests, version, wire};
+
+impl Dsh {
+    /// Makes a call whose one argument is `request` and whose value says nothing.
+    async fn request(&self, method: &str, request: Value) -> Result<()> {
+        self.supervisor.call::<IgnoredAny>(method, &json!({"request": request})).await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Harness for Dsh {
+    fn status(&self) -> HarnessStatus {
+        self.supervisor.status()
+    }
+
+    async fn presets(&self) -> Result<Presets> {
+        #[derive(Deserialize)]
+        struct List {
+            presets: Vec<Row>,
+        }
+        #[derive(Deserialize)]
+        struct Row {
+            #[serde(flatten)]
+            preset: Preset,
+            #[serde(default, rename = "isDefault")]
+            is_default: bool,
+        }
+        let List { presets } = self.supervisor.call("agentPresets/list", &json!({})).await?;
+        let default = presets.iter().find(|row| row.is_default).map(|row| row.preset.id.clone());
+        let presets = presets.into_iter().map(|row| row.preset).collect();
+        Ok(Presets { default: default.unwrap_or_default(), presets })
+    }
+
+    async fn models(&self) -> Result<Models> {
+        #[derive(Deserialize)]
+        struct Catalog {
+            default: ModelId,
+            groups: Vec<Provider>,
+        }
+        #[derive(Deserialize)]
+        struct Provider {
+            id: String,
+            models: Vec<Model>,
+        }
+        #[derive(Deserialize)]
+        struct Model {
+            id: String,
+        }
+        let _settled = default_model::settled(&self.default_model).await;
+        let Catalog { default, groups } = self.supervisor.call("session/modelCatalog", &json!({})).await?;
+        let available = groups.into_iter().flat_map(|Provider { id, models }| {
+            models.into_iter().map(move |model| ModelId { provider: id.clone(), model: model.id })
+        });
+        Ok(Models { default, available: available.collect() })
+    }
+
+    async fn create_session(&self, cwd: &Path, preset: Option<&str>) -> Result<SessionId> {
+        const CREATE: &str = "session/create";
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Created {
+            session_id: SessionId,
+        }
+        let not_text = || wire::refused(CREATE, "bad-cwd", format!("{} is not valid UTF-8", cwd.display()));
+        let mut request = json!({"cwd": cwd.to_str().ok_or_else(not_text)?});
+        if let Some(preset) = preset {
+            request["agentPreset"] = preset.into();
+        }
+        Ok(self.supervisor.call::<Created>(CREATE, &json!({"request": request})).await?.session_id)
+    }
+
+    async fn inspect(&self, session: &SessionId) -> Result<SessionState> {
+        Ok(self.follow(session, None).await?.state)
+    }
+
+    async fn follow(&self, session: &SessionId, after: Option<u64>) -> Result<Following> {
+        self.supervisor.repeatable(|it| async move { follow::follow(&it, session, after).await }).await
+    }
+
+    async fn set_sandbox(&self, session: &SessionId, mode: SandboxMode) -> Result<()> {
+        const EXECUTE: &str = "commands/execute";
+        #[derive(Deserialize)]
+        struct Executed {
+            result: Outcome,
+        }
+        #[derive(Deserialize)]
+        struct Outcome {
+            kind: String,
+            #[serde(default)]
+            text: String,
+        }
+        let line = &format!("/permission {mode}");
+        let executed = self.supervisor.repeatable(|it| async move {
+            it.api.call(EXECUTE, &version::command_args(&it, session, line).await?).await
+        });
+        match executed.await? {
+            Some(Executed { result }) if result.kind == "success" => Ok(()),
+            Some(Executed { result }) => Err(wire::refused(EXECUTE, "command-failed", result.text)),
+            None => Err(wire::refused(EXECUTE, "unknown-command", "it has no /permission command")),
+        }
+    }
+
+    async fn select_model(&self, session: &SessionId, model: &ModelId) -> Result<()> {
+        let request = json!({"sessionId": session, "provider": model.provider, "model": model.model});
+        default_model::select(&self.supervisor, &self.default_model, json!({"request": request})).await
+    }
+
+    async fn rename(&self, session: &SessionId, title: &str) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Renamed {
+            title: String,
+        }
+        let args = json!({"request": {"sessionId": session, "title": title}});
+        Ok(self.supervisor.call::<Renamed>("session/rename", &args).await?.title)
+    }
+
+    async fn prompt(
+        &self,
+        session: &SessionId,
+        request_id: &str,
+        text: &str,
+        delivery: Delivery,
+    ) -> Result<()> {
+        let mode = match delivery {
+            Delivery::NewTurn => "queue",
+            Delivery::Steer => "steer",
+        };
+        let content = json!([{"type": "text", "text": text}]);
+        // A session's first turn takes the default model.
+        let _settled = default_model::settled(&self.default_model).await;
+        let request =
+            json!({"requestId": request_id, "sessionId": session, "mode": mode, "content": content});
+        self.request("session/prompt", request).await
+    }
+
+    async fn withdraw(&self, session: &SessionId, item_id: &str) -> Result<bool> {
+        let request = json!({"sessionId": session, "itemId": item_id, "action": {"kind": "remove"}});
+        match self.request("session/updateQueue", request).await {
+            Err(error) if wire::has_code(&error, "session/queue-item-not-found") => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
+    async fn cancel(&self, session: &SessionId) -> Result<()> {
+        match self.request("session/cancel", json!({"sessionId": session})).await {
+            // Harness says this of any session that is not loaded, and so runs no turn.
+            Err(HarnessError::SessionNotFound(_)) => Ok(()),
+            result => result,
+        }
+    }
+
+    async fn jobs(&self, session: &SessionId) -> Result<Vec<Job>> {
+        const LIST: &str = "job/list";
+        #[derive(Deserialize)]
+        struct Rows {
+            jobs: Vec<Row>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Row {
+            id: String,
+            label: String,
+            finished_at: Option<IgnoredAny>,
+        }
+        let list = self.supervisor.repeatable(|it| async move {
+            if !it.version.lists_jobs() {
+                return Ok(Vec::new());
+            }
+            let rows = it.socket.open(LIST, &json!({"request": {"sessionId": session}})).first().await?;
+            Ok(wire::parse::<Rows>(LIST, rows.get())?.jobs)
+        });
+        let running = list.await?.into_iter().filter(|row| row.finished_at.is_none());
+        Ok(running.map(|row| Job { id: row.id, command: row.label }).collect())
+    }
+
+    async fn kill_job(&self, session: &SessionId, job_id: &str) -> Result<()> {
+        match self.request("job/kill", json!({"sessionId": session, "jobId": job_id})).await {
+            Err(error) if wire::has_code(&error, "job/not-found") => Ok(()),
+            result => result,
+        }
+    }
+
+    async fn busy_subagents(&self, session: &SessionId) -> Result<Vec<SessionId>> {
+        self.supervisor.repeatable(|it| async move { it.subagents.busy(&it.api, session).await }).await
+    }
+
+    async fn interrupt_subagent(&self, parent: &SessionId, child: &SessionId) -> Result<()> {
+        for grandchild in self.busy_subagents(child).await? {
+            self.interrupt_subagent(child, &grandchild).await?;
+        }
+        let args = json!({"childSessionId": child, "parentSessionId": parent, "mode": "continuable"});
+        self.supervisor.call::<IgnoredAny>("subagents/interruptByParent", &args).await.map(drop)
+    }
+
+    fn requests(&self) -> BoxStream<'static, RequestEvent> {
+        self.supervisor.requests().subscribe().boxed()
+    }
+
+    async fn answer(&self, request_id: &str, answer: &Answer) -> Result<()> {
+        self.supervisor.connection().await?.settle(request_id, requests::outcome(answer)).await?;
+        self.supervisor.requests().answered(request_id);
+        Ok(())
+    }
+}

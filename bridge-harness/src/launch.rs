@@ -1,0 +1,158 @@
+//! How a managed Harness is launched, and which `dsh` that means.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use bridge_core::Failure;
+use tokio::process::Command;
+
+use crate::install;
+
+/// How to start Harness. `home` and `state_dir` must be set.
+#[derive(Clone, Default)]
+pub struct Launch {
+    /// The `dsh` to run. `None` means the one on `PATH`, or else the one installed under `state_dir`.
+    pub command: Option<PathBuf>,
+    /// Harness's `$DSH_HOME`.
+    pub home: PathBuf,
+    /// More arguments for `dsh --profile web`.
+    pub args: Vec<String>,
+    /// Whether to install the makers' package if no `dsh` is found.
+    pub install: bool,
+    /// A folder for this crate alone. It is made if missing, and given mode 0700.
+    pub state_dir: PathBuf,
+    /// Variables that Harness does not inherit.
+    pub hidden_env: Vec<String>,
+    /// More variables for Harness and its installer. A `PATH` here is also where programs are sought.
+    pub env: Vec<(OsString, OsString)>,
+}
+
+impl Launch {
+    /// The `dsh` to run, or `None` if it has to be installed first.
+    pub(crate) fn locate(&self) -> Result<Option<PathBuf>, Failure> {
+        let missing = |name: &Path, why, fix| {
+            Failure::new("harness-not-found", "cannot find Harness", name.display(), why, fix)
+        };
+        if let Some(command) = &self.command {
+            let fix = "correct harness.command, or remove it to use the dsh on PATH";
+            return self.which(command).map(Some).ok_or_else(|| missing(command, "no such executable", fix));
+        }
+        match self.which("dsh").or_else(|| install::installed(&self.state_dir)) {
+            None if !self.install => Err(missing(
+                "dsh".as_ref(),
+                "it is not on PATH",
+                "install it, name it in harness.command, or set harness.install to true",
+            )),
+            found => Ok(found),
+        }
+    }
+
+    pub(crate) fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
+        let given = self.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
+        let cwd = env::current_dir().unwrap_or_default();
+        std::path::absolute(which::which_in(program, given.or_else(|| env::var_os("PATH")), cwd).ok()?).ok()
+    }
+
+    /// A command with Harness's environment.
+    pub(crate) fn command_for(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        for name in &self.hidden_env {
+            command.env_remove(name);
+        }
+        command.envs(self.env.iter().cloned());
+        command
+    }
+}
+
+/// Where the `dsh` that this launch would use is installed, which tasks must not write to.
+///
+/// That is its virtual environment, its `node_modules`, or the private installation, even before it is
+/// made. Of a shared prefix such as `/usr` or `~/.local`, only `bin` and the packages count. A `dsh` in
+/// a folder of no known kind is given as the file itself.
+pub fn installation_dirs(launch: &Launch) -> Vec<PathBuf> {
+    let program = match launch.locate() {
+        Ok(Some(program)) => program,
+        Ok(None) => return vec![install::folder(&launch.state_dir)],
+        Err(_) => return Vec::new(),
+    };
+    let mut dirs: Vec<_> = [program.canonicalize().ok(), Some(program)]
+        .into_iter()
+        .flatten()
+        .flat_map(|program| installation_of(&program))
+        .filter_map(|dir| dir.canonicalize().ok())
+        .collect();
+    dirs.sort();
+    dirs.dedup_by(|inner, outer| inner.starts_with(outer));
+    dirs
+}
+
+fn installation_of(program: &Path) -> Vec<PathBuf> {
+    if let Some(modules) = program.ancestors().filter(|dir| dir.ends_with("node_modules")).last() {
+        return vec![modules.into()];
+    }
+    let Some((bin, prefix)) =
+        program.parent().filter(|dir| dir.ends_with("bin")).and_then(|bin| Some((bin, bin.parent()?)))
+    else {
+        return vec![program.into()];
+    };
+    let holds_home = env::home_dir().is_some_and(|home| home.starts_with(prefix));
+    if prefix.join("pyvenv.cfg").is_file() && !holds_home {
+        return vec![prefix.into()];
+    }
+    let pythons = fs::read_dir(prefix.join("lib")).into_iter().flatten().flatten();
+    pythons
+        .flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name)))
+        .filter(|packages| packages.join("deepseek_harness_runtime").is_dir())
+        .chain([bin.into()])
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    /// Makes `files`, runs `command` (a link to the first of them, if it is not that one).
+    fn dirs(command: &str, files: &[&str]) -> Vec<String> {
+        let temp = tempfile::tempdir().unwrap();
+        let root = temp.path().canonicalize().unwrap();
+        for file in files.iter().chain([&command]) {
+            fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+        }
+        for file in files {
+            fs::write(root.join(file), "").unwrap();
+            fs::set_permissions(root.join(file), fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        if command != files[0] {
+            symlink(root.join(files[0]), root.join(command)).unwrap();
+        }
+        let dirs = installation_dirs(&Launch { command: Some(root.join(command)), ..Launch::default() });
+        dirs.iter().map(|dir| dir.strip_prefix(&root).unwrap().display().to_string()).collect()
+    }
+
+    #[test]
+    fn an_installation_is_covered_and_its_surroundings_are_not() {
+        assert_eq!(dirs("env/bin/dsh", &["env/bin/dsh", "env/pyvenv.cfg"]), ["env"]);
+        assert_eq!(dirs("usr/bin/dsh", &["pipx/bin/dsh", "pipx/pyvenv.cfg"]), ["pipx", "usr/bin"]);
+        let script = "usr/lib/node_modules/@deepseek-ai/dsh/lib/bin.js";
+        assert_eq!(dirs("usr/bin/dsh", &[script]), ["usr/bin", "usr/lib/node_modules"]);
+        let package = "usr/lib/python3.11/site-packages/deepseek_harness_runtime/__init__.py";
+        assert_eq!(
+            dirs("usr/bin/dsh", &["usr/bin/dsh", package]),
+            ["usr/bin", "usr/lib/python3.11/site-packages"]
+        );
+        assert_eq!(dirs("projects/dsh.sh", &["projects/dsh.sh"]), ["projects/dsh.sh"]);
+    }
+
+    #[test]
+    fn the_private_installation_counts_before_it_exists() {
+        let env = vec![("PATH".into(), "/nonexistent".into())];
+        let launch = Launch { install: true, state_dir: "/state".into(), env, ..Launch::default() };
+        assert_eq!(installation_dirs(&launch), [Path::new("/state/dsh-0.2.1rc2")]);
+    }
+}

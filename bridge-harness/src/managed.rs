@@ -1,0 +1,235 @@
+//! Starting, adopting and restarting a Harness of our own.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    fmt::Display,
+    fs::{self, File},
+    hash::{DefaultHasher, Hash, Hasher},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use bridge_core::{
+    Failure,
+    harness::{HarnessState, HarnessStatus},
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::{
+    process::Child,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    Launch,
+    connection::{Connection, OpenError, Opened},
+    install,
+    link::{self, Link},
+    process::{Identity, POLL, Tree},
+    state_dir::{self, unwritable},
+    supervisor::Source,
+};
+
+const START_LIMIT: Duration = Duration::from_secs(90);
+/// How long a Harness that runs may fail to answer before it is replaced.
+const REJOIN_LIMIT: Duration = Duration::from_secs(30);
+const COMPANION: &str = include_str!("companion.mjs");
+const RECORD: &str = "process.json";
+const LOG: &str = "dsh.log";
+
+pub(crate) struct Managed {
+    launch: Launch,
+    tree: Option<Tree>,
+    /// The Harness that we use, once it has answered.
+    running: Option<(Identity, Link)>,
+    /// Kept to be reaped. An adopted Harness is not our child.
+    child: Option<Child>,
+}
+
+/// What the next bridge needs to adopt Harness.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    #[serde(flatten)]
+    process: Identity,
+    owner: String,
+    settings: String,
+    link: String,
+}
+
+#[async_trait]
+impl Source for Managed {
+    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
+        status.lock().state = HarnessState::Starting;
+        self.launch.state_dir = state_dir::create(&self.launch.state_dir)?;
+        if self.tree.is_none() {
+            self.adopt()?;
+        }
+        if let Some((process, link)) = &self.running {
+            status.lock().pid = Some(process.pid);
+            if let Ok(Some(opened)) = timeout(REJOIN_LIMIT, rejoin(*process, link)).await {
+                return Ok(opened);
+            }
+            tracing::warn!(pid = process.pid, "Harness has died or does not answer; starting another");
+            status.lock().pid = None;
+        }
+        self.end().await;
+        let started = self.start(status).await;
+        if started.is_err() {
+            self.end().await;
+        }
+        started
+    }
+
+    async fn end(&mut self) {
+        // Stopped before the first attempt, it must still end what an earlier bridge left.
+        if self.tree.is_none() && self.adopt().is_err() {
+            return;
+        }
+        if let Some(tree) = &mut self.tree {
+            tree.end().await;
+        }
+        (self.running, self.child) = (None, None);
+        let _ = fs::remove_file(self.file(RECORD));
+    }
+}
+
+impl Managed {
+    pub fn new(launch: Launch) -> Self {
+        Self { launch, tree: None, running: None, child: None }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.launch.state_dir.join(name)
+    }
+
+    /// Takes over what an earlier bridge left, to be used if it was launched as we would launch it.
+    fn adopt(&mut self) -> Result<(), Failure> {
+        let dir = &self.launch.state_dir;
+        let mut tree = dir.canonicalize().and_then(|dir| Tree::of(&dir)).map_err(unwritable(dir))?;
+        let record = state_dir::read_json::<Record>(&self.file(RECORD));
+        if let Some(record) = record.filter(|it| it.owner == tree.owner() && it.process.is_alive()) {
+            tree.set_root(record.process);
+            let program = self.launch.locate().ok().flatten();
+            if program.is_some_and(|program| self.settings(&program) == record.settings) {
+                tracing::info!(pid = record.process.pid, "found Harness still running");
+                self.running = Link::parse(&record.link).ok().map(|link| (record.process, link));
+            } else {
+                tracing::info!(pid = record.process.pid, "ending a Harness that has other settings");
+            }
+        }
+        self.tree = Some(tree);
+        Ok(())
+    }
+
+    /// A digest of all that makes one launch differ from another, the provider's key included.
+    fn settings(&self, program: &Path) -> String {
+        let Launch { home, args, hidden_env, env: added, .. } = &self.launch;
+        let inherited: BTreeMap<_, _> =
+            env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DEEPSEEK_")).collect();
+        let built = program.metadata().and_then(|file| file.modified()).ok();
+        let home = std::path::absolute(home).ok();
+        let mut hasher = DefaultHasher::new();
+        (program.canonicalize().ok(), built, home, args, hidden_env, added, inherited, COMPANION)
+            .hash(&mut hasher);
+        format!("{:016x}", hasher.finish())
+    }
+
+    async fn start(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
+        let (launch, log) = (&self.launch, self.file(LOG));
+        let tree = match &mut self.tree {
+            Some(tree) => tree,
+            none => none.insert(Tree::of(&launch.state_dir).map_err(unwritable(&launch.state_dir))?),
+        };
+        let program = match launch.locate()? {
+            Some(program) => program,
+            None => {
+                status.lock().state = HarnessState::Installing;
+                let program = install::install(launch, tree).await?;
+                status.lock().state = HarnessState::Starting;
+                program
+            }
+        };
+        let failed = |why: &dyn Display| {
+            let fix =
+                format!("see {}, and check harness.command, harness.home and harness.args", log.display());
+            Failure::new("harness-start-failed", "Harness did not start", program.display(), why, fix)
+        };
+        let read_log = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
+        let last_words = |how: String| failed(&format_args!("{how}: {}", link::last_words(&read_log())));
+
+        let mut command = command(launch, &program, &log)?;
+        let home = std::path::absolute(&launch.home).map_err(|_| failed(&"no home folder is set"))?;
+        let child = tree.spawn(command.env("DSH_HOME", home)).map_err(|error| failed(&error))?;
+        let owner = tree.owner().to_owned();
+        let child = self.child.insert(child);
+        let process = child.id().and_then(Identity::of);
+        // From its first moment, since the bridge refuses connections from Harness's descendants.
+        status.lock().pid = child.id();
+
+        let ready = async {
+            let Some(process) = process else { return std::future::pending().await };
+            loop {
+                if let Some(link) = Link::printed_in(&read_log())
+                    && let Some(opened) = rejoin(process, &link).await
+                {
+                    return (process, link, opened);
+                }
+                sleep(POLL).await;
+            }
+        };
+        let (process, link, opened) = tokio::select! {
+            ready = timeout(START_LIMIT, ready) => {
+                ready.map_err(|_| last_words(format!("it was not ready in {} s", START_LIMIT.as_secs())))?
+            }
+            exit = child.wait() => {
+                return Err(last_words(exit.map_or("it exited".into(), |exit| format!("it ended with {exit}"))));
+            }
+        };
+        let record = Record { process, owner, settings: self.settings(&program), link: link.reveal().into() };
+        state_dir::write_json(&self.file(RECORD), &record)?;
+        self.running = Some((process, link));
+        opened.0.subagents.none_yet();
+        Ok(opened)
+    }
+}
+
+/// Connects for as long as the process lives and does not turn us away.
+async fn rejoin(process: Identity, link: &Link) -> Option<Opened> {
+    while process.is_alive() {
+        match Connection::open(link, None).await {
+            Ok(opened) => return Some(opened),
+            Err(OpenError::Denied) => break,
+            Err(OpenError::Unreachable(cause)) => tracing::debug!(cause, "Harness does not answer yet"),
+        }
+        sleep(5 * POLL).await;
+    }
+    None
+}
+
+/// Writes the files that Harness starts with, and gives its command line.
+fn command(launch: &Launch, program: &Path, log: &Path) -> Result<tokio::process::Command, Failure> {
+    let dir = &launch.state_dir;
+    let (patch, companion) = (dir.join("patch.yml"), dir.join("companion.mjs"));
+    state_dir::write(&companion, COMPANION.as_bytes())?;
+    // JSON is YAML, and quotes any path.
+    let entry = json!({"id": "bridge-companion", "name": companion.to_string_lossy()});
+    state_dir::write_json(&patch, &json!([{"insert": [entry]}]))?;
+
+    // A file, because a pipe would break when the bridge is killed.
+    let _ = fs::rename(log, log.with_extension("log.1"));
+    let output =
+        File::options().append(true).create_new(true).mode(0o600).open(log).map_err(unwritable(log))?;
+
+    let mut command = launch.command_for(program);
+    command.args(["--profile", "web", "--patch"]).arg(patch).args(&launch.args).arg("--no-open");
+    if !launch.args.iter().any(|arg| arg == "--port" || arg.starts_with("--port=")) {
+        command.args(["--port", "0"]);
+    }
+    command.current_dir(state_dir::create(&dir.join("cwd"))?);
+    command.stdout(output.try_clone().map_err(unwritable(log))?).stderr(output);
+    Ok(command)
+}

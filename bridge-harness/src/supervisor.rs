@@ -1,0 +1,250 @@
+//! The one task that owns the process and the socket, and the handle through which calls reach them.
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use bridge_core::{
+    Failure, HarnessError,
+    harness::{HarnessMode, HarnessState, HarnessStatus, RequestEvent, Result},
+};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{
+    Connect,
+    attached::{self, Attached},
+    connection::{Connection, Opened, Sent},
+    managed::Managed,
+    requests::Requests,
+};
+
+/// How long a call waits for an attached Harness that was there before, and may be restarting.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A connection that lasts this long resets the backoff.
+const STABLE: Duration = Duration::from_secs(10);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(5))
+    .without_max_times();
+
+/// Where connections come from.
+#[async_trait]
+pub(crate) trait Source: Send {
+    /// One attempt, which may be dropped at any point.
+    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> std::result::Result<Opened, Failure>;
+
+    /// Releases all that the attempts have started.
+    async fn end(&mut self) {}
+}
+
+type Waiter = oneshot::Sender<std::result::Result<Arc<Connection>, Failure>>;
+
+struct Shared {
+    status: Mutex<HarnessStatus>,
+    /// The newest connection, lost or not.
+    latest: Mutex<Option<Arc<Connection>>>,
+    requests: Requests,
+}
+
+#[derive(Clone)]
+pub(crate) struct Handle {
+    shared: Arc<Shared>,
+    waiters: mpsc::UnboundedSender<Waiter>,
+}
+
+/// Stops the task when dropped.
+pub(crate) struct Supervisor {
+    handle: Handle,
+    stop: DropGuard,
+    stopped: CancellationToken,
+}
+
+impl Deref for Supervisor {
+    type Target = Handle;
+
+    fn deref(&self) -> &Handle {
+        &self.handle
+    }
+}
+
+impl Supervisor {
+    pub fn start(connect: Connect) -> Self {
+        let (mode, mut source): (_, Box<dyn Source>) = match connect {
+            Connect::Managed(launch) => (HarnessMode::Managed, Box::new(Managed::new(launch))),
+            Connect::Attached { link, state_dir } => {
+                (HarnessMode::Attached, Box::new(Attached { link, state_dir }))
+            }
+        };
+        let status =
+            HarnessStatus { state: HarnessState::Starting, version: None, mode, pid: None, error: None };
+        let shared =
+            Arc::new(Shared { status: status.into(), latest: None.into(), requests: Requests::default() });
+        let (sender, waiters) = mpsc::unbounded_channel();
+        let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
+        let handle = Handle { shared: shared.clone(), waiters: sender };
+        let supervisor = Self { handle, stop: stop.clone().drop_guard(), stopped: stopped.clone() };
+        tokio::spawn(async move {
+            let _stopped = stopped.drop_guard();
+            stop.run_until_cancelled(shared.supervise(&mut *source, waiters)).await;
+            *shared.latest.lock() = None;
+            shared.requests.close();
+            source.end().await;
+            drop(source);
+            shared.went_down(&stopped_failure());
+        });
+        supervisor
+    }
+
+    pub async fn stop(&self) {
+        self.stop.token().cancel();
+        self.stopped.cancelled().await;
+    }
+}
+
+impl Shared {
+    async fn supervise(&self, source: &mut dyn Source, mut waiters: mpsc::UnboundedReceiver<Waiter>) {
+        let attached = self.status.lock().mode == HarnessMode::Attached;
+        let mut pauses = BACKOFF.build();
+        let mut asked: Option<Waiter> = None;
+        loop {
+            match source.connect(&self.status).await {
+                Ok(opened) => {
+                    let since = Instant::now();
+                    asked = self.serve(opened, asked, &mut waiters).await;
+                    if since.elapsed() > STABLE {
+                        pauses = BACKOFF.build();
+                    }
+                    sleep(pauses.next().unwrap_or_default()).await;
+                }
+                Err(failure) => {
+                    if self.went_down(&failure) {
+                        tracing::error!("{failure}");
+                    }
+                    for waiter in asked.into_iter().chain(std::iter::from_fn(|| waiters.try_recv().ok())) {
+                        let _ = waiter.send(Err(failure.clone()));
+                    }
+                    // A start that failed would fail again, so only a call makes it worth another try.
+                    asked = tokio::select! {
+                        waiter = waiters.recv() => waiter,
+                        () = sleep(pauses.next().unwrap_or_default()), if attached => None,
+                    };
+                }
+            }
+        }
+    }
+
+    /// Runs a connection until it is lost. Returns a waiter that came too late for it.
+    async fn serve(
+        &self,
+        (connection, mut pump): Opened,
+        mut asked: Option<Waiter>,
+        waiters: &mut mpsc::UnboundedReceiver<Waiter>,
+    ) -> Option<Waiter> {
+        let lost = &connection.api.lost;
+        tracing::info!(at = %connection.link, "Harness is ready");
+        *self.latest.lock() = Some(connection.clone());
+        {
+            let mut status = self.status.lock();
+            (status.state, status.version, status.error) =
+                (HarnessState::Ready, connection.version.name(), None);
+        }
+        let read = async {
+            loop {
+                match pump.next_event().await {
+                    Ok(item) => self.requests.receive(&connection, &item),
+                    Err(cause) => break cause,
+                }
+            }
+        };
+        let hand_out = async {
+            while !lost.is_cancelled() {
+                if let Some(waiter) = asked.take() {
+                    let _ = waiter.send(Ok(connection.clone()));
+                }
+                asked = lost.run_until_cancelled(waiters.recv()).await.flatten();
+            }
+        };
+        let cause = tokio::select! {
+            cause = read => cause,
+            () = hand_out => "a call did not get through".into(),
+        };
+        // Before the streams end, so that whoever sees that waits for the next connection.
+        lost.cancel();
+        self.status.lock().state = HarnessState::Starting;
+        self.requests.publish(RequestEvent::Reset);
+        tracing::warn!(cause, "lost the connection to Harness");
+        asked
+    }
+
+    /// Returns whether the cause is news.
+    fn went_down(&self, failure: &Failure) -> bool {
+        let mut status = self.status.lock();
+        (status.state, status.pid) = (HarnessState::Down, None);
+        status.error.replace(failure.error.clone()).as_ref() != Some(&failure.error)
+    }
+}
+
+impl Handle {
+    pub fn status(&self) -> HarnessStatus {
+        self.shared.status.lock().clone()
+    }
+
+    pub fn requests(&self) -> &Requests {
+        &self.shared.requests
+    }
+
+    pub fn current(&self) -> Option<Arc<Connection>> {
+        self.shared.latest.lock().clone().filter(|connection| !connection.api.lost.is_cancelled())
+    }
+
+    /// The connection, once there is one.
+    pub async fn connection(&self) -> Result<Arc<Connection>> {
+        if let Some(connection) = self.current() {
+            return Ok(connection);
+        }
+        let since = Instant::now();
+        loop {
+            let (waiter, attempt) = oneshot::channel();
+            let _ = self.waiters.send(waiter);
+            match attempt.await.unwrap_or_else(|_| Err(stopped_failure())) {
+                Err(failure)
+                    if failure.code == attached::UNREACHABLE
+                        && self.shared.latest.lock().is_some()
+                        && since.elapsed() < PATIENCE => {}
+                attempt => return attempt.map_err(HarnessError::Unavailable),
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Makes a unary call, at most once.
+    pub async fn call<T: DeserializeOwned>(&self, method: &str, args: &Value) -> Result<T> {
+        if let Sent::Done(result) = self.connection().await?.api.send(method, args).await {
+            return result;
+        }
+        self.connection().await?.api.call(method, args).await
+    }
+
+    /// Runs what does no harm twice, and again if the connection turns out to have been dead.
+    pub async fn repeatable<T, F>(&self, run: impl Fn(Arc<Connection>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        match run(self.connection().await?).await {
+            Err(HarnessError::Disconnected(_)) => {}
+            result => return result,
+        }
+        run(self.connection().await?).await
+    }
+}
+
+fn stopped_failure() -> Failure {
+    Failure::new("harness-stopped", "not connected", "Harness", "the bridge was stopped", "start it again")
+}
