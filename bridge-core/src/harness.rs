@@ -42,6 +42,9 @@ pub trait Harness: Send + Sync {
     /// Sets the session's model, and leaves the user's default model as it was.
     async fn select_model(&self, session: &SessionId, model: &ModelId) -> Result<()>;
 
+    /// Sets the preset of a session that has had no turn.
+    async fn select_preset(&self, session: &SessionId, preset: &str) -> Result<()>;
+
     /// Sets the session's title and returns it as Harness stored it.
     async fn rename(&self, session: &SessionId, title: &str) -> Result<String>;
 
@@ -79,6 +82,16 @@ pub trait Harness: Send + Sync {
     /// Answers a request. Success means only that Harness took the answer: another client may have been
     /// first, which the session's events tell.
     async fn answer(&self, request_id: &str, answer: &Answer) -> Result<()>;
+
+    /// How many agents it holds in memory, if [`recycle`](Self::recycle) can free them. Never waits.
+    fn loaded_agents(&self) -> Option<usize> {
+        None
+    }
+
+    /// Restarts it, unless a turn is running. Returns whether it did.
+    async fn recycle(&self) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// Why a call to Harness failed.

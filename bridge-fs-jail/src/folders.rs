@@ -46,6 +46,11 @@ impl Folders {
         }
     }
 
+    /// The real path that `path` has, or would have. It says nothing of whether it may be used.
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        real_or_planned(&self.expand(path))
+    }
+
     /// The real path of `cwd`, if an agent may work there. Only the default folder is ever created.
     pub fn task_folder(&self, cwd: Option<&Path>) -> Result<PathBuf, JailError> {
         let path = cwd.map_or_else(|| self.default_folder.clone(), |cwd| self.expand(cwd));

@@ -121,6 +121,11 @@ impl Harness for Dsh {
         default_model::select(&self.supervisor, &self.default_model, json!({"request": request})).await
     }
 
+    async fn select_preset(&self, session: &SessionId, preset: &str) -> Result<()> {
+        let args = json!({"agentId": session, "agentPreset": preset});
+        self.supervisor.call::<IgnoredAny>("agentPresets/select", &args).await.map(drop)
+    }
+
     async fn rename(&self, session: &SessionId, title: &str) -> Result<String> {
         #[derive(Deserialize)]
         struct Renamed {

@@ -8,8 +8,10 @@
 
 mod access;
 mod arguments;
+mod call;
 mod endpoint;
 mod keep_alive;
+mod page;
 mod registry;
 mod reply;
 mod schema;

@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{arguments, reply, schema};
+use crate::{arguments, call, reply, schema};
 
 type Handler<S> = dyn Fn(Arc<S>, Value) -> serde_json::Result<BoxFuture<'static, Value>> + Send + Sync;
 
@@ -133,9 +133,11 @@ impl<S: Send + Sync + 'static> ServerHandler for Registry<S> {
     async fn call_tool(
         &self,
         request: CallToolRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        Ok(self.call(&request.name, request.arguments.unwrap_or_default()).await.into())
+        Ok(call::serve(&context, self.call(&request.name, request.arguments.unwrap_or_default()))
+            .await
+            .into())
     }
 }
 

@@ -1,52 +1,31 @@
-//! The unfinished tasks in memory, and all else that their runners share.
+//! The unfinished tasks, in memory. Every change here runs the scheduler and wakes the waiters.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use bridge_core::{Failure, Harness, SandboxMode, SessionId, TaskId};
-use bridge_fs_jail::Folders;
+use bridge_core::{SandboxMode, SessionId, TaskId};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::sync::{mpsc, watch};
 
 use crate::{
-    Settings, Status, Task,
+    Pending, Status, Task,
     record::Record,
+    runner::Control,
     schedule::{self, Claim, Phase, Turn},
-    store::Store,
+    task::{Activity, Progress},
 };
-
-pub struct Shared {
-    pub settings: Settings,
-    pub folders: Folders,
-    pub harness: Arc<dyn Harness>,
-    pub store: Store,
-    pub board: Board,
-    pub stopping: CancellationToken,
-    pub workers: TaskTracker,
-}
-
-impl Shared {
-    /// Runs `work` until it ends or the bridge stops. It must be safe to drop at any await, as after a kill.
-    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.workers.spawn(self.stopping.clone().run_until_cancelled_owned(work));
-    }
-
-    pub fn check_ceiling(&self, tier: SandboxMode) -> Result<(), Failure> {
-        let ceiling = self.settings.max_sandbox;
-        if tier <= ceiling {
-            return Ok(());
-        }
-        let why = format_args!("the setting maxSandbox is {ceiling}");
-        Err(Failure::new("sandbox-too-wide", "tier refused", tier, why, "use a narrower tier"))
-    }
-}
 
 /// A task stays here until its end is committed, so it is always either here or final in the store.
 pub struct Board {
-    /// In order of arrival.
-    entries: Mutex<Vec<Entry>>,
+    state: Mutex<State>,
     max_agents: usize,
     changes: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// In order of arrival.
+    entries: Vec<Entry>,
+    paused: bool,
 }
 
 struct Entry {
@@ -54,46 +33,64 @@ struct Entry {
     writes: bool,
     /// Whether the task has taken its session, and not only named or picked it.
     seated: bool,
-    start: Arc<Notify>,
+    /// Whether a caller has been shown what the task now waits for.
+    announced: bool,
+    /// While queued: the task whose folder or session it needs.
+    behind: Option<TaskId>,
+    controls: mpsc::UnboundedSender<Control>,
+    activity: Arc<Mutex<Option<Activity>>>,
+}
+
+/// A runner's end of its entry.
+pub struct Link {
+    pub controls: mpsc::UnboundedReceiver<Control>,
+    pub activity: Arc<Mutex<Option<Activity>>>,
 }
 
 impl Board {
     pub fn new(max_agents: usize) -> Self {
-        Self { entries: Mutex::default(), max_agents, changes: watch::Sender::new(()) }
+        Self { state: Mutex::default(), max_agents, changes: watch::Sender::new(()) }
     }
 
-    /// Adds tasks, and returns for each the signal that lets it start.
-    pub fn add(&self, records: &[Record]) -> Vec<Arc<Notify>> {
-        self.change(|entries| {
+    pub fn add(&self, records: &[Record]) -> Vec<Link> {
+        self.change(|state| {
             let add = |record: &Record| {
-                let start = Arc::new(Notify::new());
+                let (controls, inbox) = mpsc::unbounded_channel();
                 if record.status() != Status::Queued {
-                    start.notify_one();
+                    let _ = controls.send(Control::Start);
                 }
-                let writes = record.order.sandbox != SandboxMode::ReadOnly;
-                entries.push(Entry {
+                let link = Link { controls: inbox, activity: Arc::default() };
+                state.entries.push(Entry {
                     task: record.into(),
-                    writes,
+                    writes: record.order.sandbox != SandboxMode::ReadOnly,
                     seated: record.seat.is_some(),
-                    start: Arc::clone(&start),
+                    announced: false,
+                    behind: None,
+                    controls,
+                    activity: Arc::clone(&link.activity),
                 });
-                start
+                link
             };
             records.iter().map(add).collect()
         })
     }
 
     pub fn remove(&self, id: &TaskId) {
-        self.change(|entries| entries.retain(|entry| entry.task.task_id != *id));
+        self.change(|state| state.entries.retain(|entry| entry.task.task_id != *id));
+    }
+
+    /// While paused, no task starts.
+    pub fn pause(&self, paused: bool) {
+        self.change(|state| state.paused = paused);
     }
 
     /// Gives a task the session that it has picked, unless another task has it or names it.
     pub fn claim_session(&self, id: &TaskId, session: &SessionId) -> bool {
-        self.change(|entries| {
+        self.change(|state| {
             let taken =
                 |entry: &Entry| entry.task.task_id != *id && entry.task.session_id.as_ref() == Some(session);
-            let free = !entries.iter().any(taken);
-            if let Some(entry) = entries.iter_mut().find(|entry| entry.task.task_id == *id) {
+            let free = !state.entries.iter().any(taken);
+            if let Some(entry) = state.find(id) {
                 entry.task.session_id = free.then(|| session.clone());
             }
             free
@@ -101,26 +98,92 @@ impl Board {
     }
 
     pub fn seat(&self, id: &TaskId) {
-        self.entries
-            .lock()
-            .iter_mut()
-            .filter(|entry| entry.task.task_id == *id)
-            .for_each(|entry| entry.seated = true);
+        if let Some(entry) = self.state.lock().find(id) {
+            entry.seated = true;
+        }
     }
 
-    pub fn task(&self, id: &TaskId) -> Option<Task> {
-        self.entries.lock().iter().find(|entry| entry.task.task_id == *id).map(|entry| entry.task.clone())
+    /// Makes a started task its folder's writer, or names a started task that is in the way.
+    pub fn make_writer(&self, id: &TaskId) -> Result<(), TaskId> {
+        self.change(|state| {
+            let Some(index) = state.entries.iter().position(|entry| entry.task.task_id == *id) else {
+                return Ok(());
+            };
+            let writer = Claim { writes: true, ..state.entries[index].claim() };
+            let mut others = state
+                .entries
+                .iter()
+                .filter(|entry| entry.task.task_id != *id && entry.task.status != Status::Queued);
+            if let Some(other) = others.find(|entry| writer.excludes(&entry.claim())) {
+                return Err(other.task.task_id.clone());
+            }
+            state.entries[index].writes = true;
+            Ok(())
+        })
     }
 
-    /// The started task that is using a session.
+    /// Replaces what the started tasks wait for.
+    pub fn set_pending(&self, all: &[Pending]) {
+        self.change(|state| {
+            for entry in state.entries.iter_mut().filter(|entry| entry.task.status != Status::Queued) {
+                let own = all.iter().filter(|pending| pending.task_id.as_ref() == Some(&entry.task.task_id));
+                let own: Vec<_> = own.cloned().collect();
+                entry.announced &=
+                    own.iter().all(|new| entry.task.pending.iter().any(|old| old.id == new.id));
+                entry.task.status = if own.is_empty() { Status::Running } else { Status::NeedsInput };
+                entry.task.pending = own;
+            }
+        });
+    }
+
+    /// Passes a control to a task's runner, and returns the status that the task had.
+    pub fn control(&self, id: &TaskId, control: Control) -> Option<Status> {
+        let mut state = self.state.lock();
+        let entry = state.find(id)?;
+        let _ = entry.controls.send(control);
+        Some(entry.task.status)
+    }
+
+    pub fn status(&self, id: &TaskId) -> Option<Status> {
+        self.state.lock().find(id).map(|entry| entry.task.status)
+    }
+
+    /// The tasks that `wanted` accepts, in order of arrival.
+    pub fn tasks(&self, wanted: impl Fn(&Task) -> bool) -> Vec<Task> {
+        let state = self.state.lock();
+        state
+            .entries
+            .iter()
+            .filter(|entry| wanted(&entry.task))
+            .map(|entry| entry.view(state.paused))
+            .collect()
+    }
+
+    pub fn count(&self, wanted: impl Fn(&Task) -> bool) -> usize {
+        self.state.lock().entries.iter().filter(|entry| wanted(&entry.task)).count()
+    }
+
+    /// The task that is using a session.
     pub fn user_of(&self, session: &SessionId) -> Option<TaskId> {
-        let entries = self.entries.lock();
-        let mut started = entries.iter().filter(|entry| entry.seated).map(|entry| &entry.task);
-        started.find(|task| task.session_id.as_ref() == Some(session)).map(|task| task.task_id.clone())
+        let state = self.state.lock();
+        let mut seated = state.entries.iter().filter(|entry| entry.seated).map(|entry| &entry.task);
+        seated.find(|task| task.session_id.as_ref() == Some(session)).map(|task| task.task_id.clone())
     }
 
-    pub fn count(&self, wanted: impl Fn(Status) -> bool) -> usize {
-        self.entries.lock().iter().filter(|entry| wanted(entry.task.status)).count()
+    /// The ids of the pending requests that some caller has been shown.
+    pub fn announced(&self) -> HashSet<String> {
+        let state = self.state.lock();
+        let pending =
+            state.entries.iter().filter(|entry| entry.announced).flat_map(|entry| &entry.task.pending);
+        pending.map(|pending| pending.id.as_str().to_owned()).collect()
+    }
+
+    /// Notes that a caller has been shown what this task waits for.
+    pub fn announce(&self, shown: &Task) {
+        if let Some(entry) = self.state.lock().find(&shown.task_id) {
+            entry.announced =
+                entry.task.pending.iter().all(|now| shown.pending.iter().any(|seen| seen.id == now.id));
+        }
     }
 
     /// Fires after every change. Subscribe before looking, so that none is missed.
@@ -128,15 +191,24 @@ impl Board {
         self.changes.subscribe()
     }
 
-    /// Applies a change, starts what can now start, and wakes the waiters.
-    fn change<T>(&self, apply: impl FnOnce(&mut Vec<Entry>) -> T) -> T {
-        let mut entries = self.entries.lock();
-        let value = apply(&mut entries);
-        let claims: Vec<_> = entries.iter().map(Entry::claim).collect();
-        for (index, turn) in schedule::plan(&claims, self.max_agents) {
+    /// Waits until `holds` does.
+    pub async fn until(&self, holds: impl Fn() -> bool) {
+        let mut changes = self.subscribe();
+        while !holds() && changes.changed().await.is_ok() {}
+    }
+
+    fn change<T>(&self, apply: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let value = apply(&mut state);
+        let claims: Vec<_> = state.entries.iter().map(Entry::claim).collect();
+        for (index, turn) in schedule::plan(&claims, if state.paused { 0 } else { self.max_agents }) {
+            state.entries[index].behind = match turn {
+                Turn::Behind(blocker) => Some(state.entries[blocker].task.task_id.clone()),
+                Turn::Start | Turn::NoFreeAgent => None,
+            };
             if turn == Turn::Start {
-                entries[index].task.status = Status::Running;
-                entries[index].start.notify_one();
+                state.entries[index].task.status = Status::Running;
+                let _ = state.entries[index].controls.send(Control::Start);
             }
         }
         self.changes.send_replace(());
@@ -144,9 +216,31 @@ impl Board {
     }
 }
 
+impl State {
+    fn find(&mut self, id: &TaskId) -> Option<&mut Entry> {
+        self.entries.iter_mut().find(|entry| entry.task.task_id == *id)
+    }
+}
+
 impl Entry {
     fn claim(&self) -> Claim<'_> {
-        let phase = if self.task.status == Status::Queued { Phase::Queued } else { Phase::Running };
+        let phase = match self.task.status {
+            Status::Queued => Phase::Queued,
+            Status::NeedsInput => Phase::Asking,
+            _ => Phase::Running,
+        };
         Claim { cwd: &self.task.cwd, writes: self.writes, session: self.task.session_id.as_ref(), phase }
+    }
+
+    fn view(&self, paused: bool) -> Task {
+        let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned() };
+        let progress = match (self.task.status, &self.behind, self.activity.lock().clone()) {
+            (Status::Queued, Some(other), _) => waiting(&format!("{other}, which has its folder or session")),
+            (Status::Queued, None, _) if paused => waiting("a restart of Harness, which frees its memory"),
+            (Status::Queued, None, _) => waiting("a free agent (maxAgents)"),
+            (_, _, None) => waiting("Harness"),
+            (_, _, Some(activity)) => Progress::Working(activity),
+        };
+        Task { progress: Some(progress), ..self.task.clone() }
     }
 }

@@ -5,30 +5,42 @@
 //! a Harness crash and a restart of the bridge are all recovered from in one way.
 
 mod account;
+mod answers;
 mod board;
+mod policy;
 mod pool;
 mod prompt;
 mod record;
+mod relay;
 mod report;
 mod request;
 mod runner;
 mod schedule;
+mod shared;
 mod store;
 mod strays;
 mod task;
 mod tasks;
 mod turns;
+mod upkeep;
 mod verdict;
+mod waits;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use bridge_core::SandboxMode;
+use serde::{Deserialize, Serialize};
 
 pub use account::Account;
+pub use answers::Answered;
+pub use policy::Policy;
+pub use relay::{Pending, PendingId};
 pub use report::{Report, ToolCall};
 pub use request::TaskRequest;
-pub use task::{Status, Task};
+pub use shared::promptly;
+pub use task::{Activity, Progress, Status, Task};
 pub use tasks::{Load, Tasks};
+pub use waits::{Listing, OnApproval, Until, Wait, Waited};
 
 /// The settings that bind tasks.
 #[derive(Clone, Debug)]
@@ -49,4 +61,29 @@ pub struct Settings {
     pub max_agents: usize,
     /// How many tasks may be unfinished.
     pub max_queue: usize,
+    /// How many idle agents a managed Harness may hold before it is restarted.
+    pub max_idle_agents: usize,
+    /// The time budget of a task that names none.
+    pub task_timeout: Duration,
+    /// How long a finished task is kept.
+    pub task_ttl: Duration,
+    /// Whose approvals and questions are relayed.
+    pub approvals: ApprovalsMode,
+    /// When a task's unanswered approval is rejected.
+    pub approval_timeout: Duration,
+    /// When a task's unanswered question is declined.
+    pub question_timeout: Duration,
+}
+
+/// Whose approvals and questions are relayed. Harness's Web UI can always answer first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalsMode {
+    /// Those of every session.
+    #[default]
+    Web,
+    /// Those of the bridge's tasks.
+    Builtin,
+    /// None: the tasks' are refused at once.
+    Off,
 }

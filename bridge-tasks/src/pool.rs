@@ -7,10 +7,10 @@ use bridge_core::{
 use futures::StreamExt;
 
 use crate::{
-    board::Shared,
     record::{Order, Record, Seat},
     request,
     runner::Setback,
+    shared::Shared,
     store::Pooled,
     turns, verdict,
 };

@@ -29,6 +29,14 @@ pub struct Order {
     pub preset: Option<String>,
     pub model: Option<String>,
     pub fresh: bool,
+    pub budget: Budget,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Budget {
+    pub timeout_ms: u64,
+    pub max_steps: Option<u64>,
+    pub max_tokens: Option<u64>,
 }
 
 /// The caller's words. They can be large, so they are stored apart and loaded only to be sent.

@@ -56,6 +56,11 @@ fn json_size(value: &impl Serialize) -> usize {
 }
 
 impl Report {
+    /// What the agent says that it changed, or else its answer.
+    pub fn summary(&self) -> &str {
+        if self.account.changes.is_empty() { &self.assistant_text } else { &self.account.changes }
+    }
+
     pub(crate) fn new(session_id: SessionId, turns: &Turns, commands: &[Job]) -> Self {
         let mut background: Vec<_> = commands
             .iter()

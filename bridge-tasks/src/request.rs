@@ -1,18 +1,19 @@
 //! What a caller asks for, and the checks that it passes before it becomes a task.
 
 use std::{
+    num::NonZeroU64,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use bridge_core::{Failure, SandboxMode, SessionId, harness::SessionState, text};
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::{
-    board::Shared,
-    record::{Brief, Order, Record},
+    record::{Brief, Budget, Order, Record},
+    shared::{Shared, promptly},
 };
 
 const MAX_BRIEF_BYTES: usize = 1024 * 1024;
@@ -20,7 +21,7 @@ const MAX_NAME_BYTES: usize = 4096;
 const TITLE_SIZE: usize = 100;
 
 /// A coding task.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskRequest {
     /// What to do, and how to tell that it is done.
@@ -42,11 +43,36 @@ pub struct TaskRequest {
     /// Start a new session. By default the folder's last one is reused.
     #[serde(default)]
     pub fresh: bool,
+    /// The same key and arguments give the same task, so a retry is safe.
+    pub idempotency_key: Option<String>,
+    /// Stop after this long. Default 2 hours.
+    pub timeout_ms: Option<NonZeroU64>,
+    /// Stop after this many model calls.
+    pub max_steps: Option<NonZeroU64>,
+    /// Stop after this many uncached input and output tokens.
+    pub max_tokens: Option<NonZeroU64>,
+}
+
+/// A request's key, and what tells a repeat from another request with that key.
+pub struct Idempotency {
+    pub key: String,
+    pub fingerprint: Vec<u8>,
 }
 
 impl TaskRequest {
+    pub(crate) fn idempotency(&self) -> Option<Idempotency> {
+        let key = unless_blank(self.idempotency_key.clone())?;
+        // Only what was given counts, so that a later version with more arguments agrees.
+        let mut given = serde_json::to_value(self).ok()?;
+        let fields = given.as_object_mut()?;
+        fields.retain(|_, value| {
+            !(value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty))
+        });
+        fields.sort_keys();
+        Some(Idempotency { key, fingerprint: Sha256::digest(given.to_string()).to_vec() })
+    }
+
     pub(crate) async fn accept(self, shared: &Shared) -> Result<(Record, Brief), Failure> {
-        self.check_sizes()?;
         let [context, title, preset, model] =
             [self.context, self.title, self.preset, self.model].map(unless_blank);
         let named_session = self.session_id.filter(|id| !id.as_str().trim().is_empty());
@@ -58,6 +84,13 @@ impl TaskRequest {
             preset,
             model,
             fresh: self.fresh,
+            budget: Budget {
+                timeout_ms: self
+                    .timeout_ms
+                    .map_or(shared.settings.task_timeout.as_millis() as u64, NonZeroU64::get),
+                max_steps: self.max_steps.map(NonZeroU64::get),
+                max_tokens: self.max_tokens.map(NonZeroU64::get),
+            },
         };
         let cwd = self.cwd.as_deref().filter(|cwd| !cwd.as_os_str().is_empty());
         if let Some(session) = &named_session {
@@ -80,7 +113,8 @@ impl TaskRequest {
             check_session(&order, session, &state)?;
         } else {
             order.cwd = task_folder(shared, cwd)?;
-            order.preset = order.preset.or_else(|| shared.settings.preset.clone());
+            order.preset =
+                order.preset.or(shared.store.default_preset()?).or_else(|| shared.settings.preset.clone());
             order.model = order.model.or_else(|| shared.settings.model.clone());
         }
         shared.check_ceiling(order.sandbox)?;
@@ -98,29 +132,29 @@ impl TaskRequest {
         Ok((record, Brief { task: self.task, context }))
     }
 
-    fn check_sizes(&self) -> Result<(), Failure> {
-        if self.task.trim().is_empty() {
-            return Err(Failure::new(
-                "empty-task",
-                "empty argument",
-                "task",
-                "it is blank",
-                "say what to do",
-            ));
-        }
+    pub(crate) fn check_sizes(&self) -> Result<(), Failure> {
         let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
-        let brief = self.task.len() + size(&self.context);
-        check_size("task and context", brief, MAX_BRIEF_BYTES, "put long material in a file and name that")?;
+        check_text("task", &self.task, size(&self.context))?;
         let session = self.session_id.as_ref().map_or(0, |id| id.as_str().len());
         [
             ("title", size(&self.title)),
             ("preset", size(&self.preset)),
             ("model", size(&self.model)),
             ("sessionId", session),
+            ("idempotencyKey", size(&self.idempotency_key)),
         ]
         .into_iter()
         .try_for_each(|(field, bytes)| check_size(field, bytes, MAX_NAME_BYTES, "shorten it"))
     }
+}
+
+/// Checks words for the agent, which are sent with `more_bytes` of others.
+pub(crate) fn check_text(field: &str, text: &str, more_bytes: usize) -> Result<(), Failure> {
+    if text.trim().is_empty() {
+        return Err(Failure::new("empty-argument", "empty argument", field, "it is blank", "say what to do"));
+    }
+    let field = if more_bytes == 0 { field.to_owned() } else { format!("{field} with its context") };
+    check_size(&field, text.len() + more_bytes, MAX_BRIEF_BYTES, "put long material in a file and name that")
 }
 
 fn check_size(field: &str, bytes: usize, limit: usize, fix: &str) -> Result<(), Failure> {
@@ -146,16 +180,6 @@ pub(crate) fn task_folder(shared: &Shared, cwd: Option<&Path>) -> Result<PathBuf
         let kind = error.kind;
         Failure::new(kind.code(), kind.what(), error.path.display(), kind.why(), kind.fix())
     })
-}
-
-/// Bounds a call that someone waits for, since Harness can take minutes to install.
-pub(crate) async fn promptly<T>(
-    call: impl Future<Output = bridge_core::harness::Result<T>>,
-) -> Result<T, Failure> {
-    let late = |_| {
-        Failure::new("harness-starting", "no answer from", "Harness", "it is not ready", "try again soon")
-    };
-    Ok(tokio::time::timeout(Duration::from_secs(30), call).await.map_err(late)??)
 }
 
 /// Checks an order again before a prompt: it may have waited long, or over a change of settings.

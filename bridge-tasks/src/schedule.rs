@@ -17,6 +17,8 @@ pub struct Claim<'a> {
 pub enum Phase {
     Queued,
     Running,
+    /// It waits for an answer, so it keeps its folder but not its slot.
+    Asking,
 }
 
 /// What becomes of a queued task.
@@ -29,7 +31,7 @@ pub enum Turn {
 }
 
 impl Claim<'_> {
-    fn excludes(&self, other: &Self) -> bool {
+    pub fn excludes(&self, other: &Self) -> bool {
         let same_session = self.session.is_some() && self.session == other.session;
         let overlap = || self.cwd.starts_with(other.cwd) || other.cwd.starts_with(self.cwd);
         same_session || ((self.writes || other.writes) && overlap())
@@ -64,6 +66,8 @@ pub fn plan(claims: &[Claim<'_>], max_agents: usize) -> Vec<(usize, Turn)> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn queued(cwd: &str, writes: bool) -> Claim<'_> {
@@ -95,5 +99,60 @@ mod tests {
         let named = Claim { session: Some(&session), ..queued("/a", false) };
         let claims = [named, named, queued("/b", true), queued("/c", true)];
         assert_eq!(turns(&claims, 2), [Turn::Start, Turn::Behind(0), Turn::Start, Turn::NoFreeAgent]);
+    }
+
+    const FOLDERS: [&str; 5] = ["/a", "/a/b", "/a/c", "/ab", "/d"];
+
+    /// Judged on the names above, apart from the code under test.
+    fn clash(one: &Claim<'_>, other: &Claim<'_>) -> bool {
+        let holds = |outer: &Path, inner: &Path| {
+            format!("{}/", inner.display()).starts_with(&format!("{}/", outer.display()))
+        };
+        ((one.writes || other.writes) && (holds(one.cwd, other.cwd) || holds(other.cwd, one.cwd)))
+            || one.session.is_some_and(|session| other.session == Some(session))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        })]
+
+        /// Each round, a task arrives and a started one asks, is answered or ends.
+        #[test]
+        fn writers_never_overlap_and_nobody_starves(
+            max_agents in 1..4usize,
+            rounds in prop::collection::vec((0..5usize, any::<bool>(), 0..8usize, any::<prop::sample::Index>(), 0..3u8), 1..50),
+        ) {
+            let sessions = [SessionId::from("s"), SessionId::from("t")];
+            let mut claims: Vec<Claim<'_>> = Vec::new();
+            let mut rounds = rounds.into_iter();
+            loop {
+                let round = rounds.next();
+                if let Some((folder, writes, session, ..)) = round {
+                    claims.push(Claim { session: sessions.get(session), ..queued(FOLDERS[folder], writes) });
+                }
+                let running = |claims: &[Claim<'_>]| claims.iter().filter(|claim| claim.phase == Phase::Running).count();
+                for (index, turn) in plan(&claims, max_agents) {
+                    // Never passing an earlier rival, and never idling, bounds a task's wait by those ahead of it.
+                    let rival_ahead = claims[..index].iter().any(|earlier| clash(earlier, &claims[index]));
+                    prop_assert_eq!(turn == Turn::Start, !rival_ahead && running(&claims) < max_agents);
+                    if turn == Turn::Start {
+                        claims[index].phase = Phase::Running;
+                    }
+                }
+                let started: Vec<_> = (0..claims.len()).filter(|&index| claims[index].phase != Phase::Queued).collect();
+                for (at, &one) in started.iter().enumerate() {
+                    prop_assert!(started[..at].iter().all(|&other| !clash(&claims[one], &claims[other])));
+                }
+                prop_assert_eq!(started.is_empty(), claims.is_empty());
+                match round {
+                    Some((.., pick, 0)) => claims[*pick.get(&started)].phase = Phase::Asking,
+                    Some((.., pick, 1)) => claims[*pick.get(&started)].phase = Phase::Running,
+                    Some((.., pick, _)) => _ = claims.remove(*pick.get(&started)),
+                    None if claims.is_empty() => break,
+                    None => _ = claims.remove(started[0]),
+                }
+            }
+        }
     }
 }

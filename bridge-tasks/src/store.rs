@@ -3,14 +3,16 @@
 use std::{path::Path, sync::Arc};
 
 use bridge_core::{Failure, SessionId, TaskId};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Row, Transaction, params, types::Type};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Report, Task,
+    Report, Status, Task,
     record::{Brief, Record},
+    request::Idempotency,
 };
 
 /// One entry per format version. Never edit a released one: add the next.
@@ -18,10 +20,38 @@ const MIGRATIONS: &[M<'_>] = &[M::up(
     "CREATE TABLE tasks (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         id TEXT NOT NULL UNIQUE,
+        cwd TEXT NOT NULL,
+        outcome TEXT NOT NULL DEFAULT '',
         finished_at INTEGER,
+        cancel_requested INTEGER NOT NULL DEFAULT 0,
+        idempotency_key TEXT UNIQUE,
+        fingerprint BLOB,
         record TEXT NOT NULL
     ) STRICT;
     CREATE INDEX tasks_by_end ON tasks (finished_at);
+    CREATE INDEX tasks_by_outcome ON tasks (outcome);
+    CREATE INDEX tasks_by_cwd ON tasks (cwd);
+    CREATE INDEX tasks_by_both ON tasks (cwd, outcome);
+    -- Counting rows takes as long as there are rows. The folder '' stands for all folders.
+    CREATE TABLE totals (
+        cwd TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        total INTEGER NOT NULL,
+        PRIMARY KEY (cwd, outcome)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TRIGGER count_new AFTER INSERT ON tasks BEGIN
+        INSERT INTO totals VALUES ('', new.outcome, 1), (new.cwd, new.outcome, 1)
+            ON CONFLICT DO UPDATE SET total = total + 1;
+    END;
+    CREATE TRIGGER count_ended AFTER UPDATE OF outcome ON tasks WHEN new.outcome != old.outcome BEGIN
+        UPDATE totals SET total = total - 1 WHERE cwd IN ('', old.cwd) AND outcome = old.outcome;
+        INSERT INTO totals VALUES ('', new.outcome, 1), (new.cwd, new.outcome, 1)
+            ON CONFLICT DO UPDATE SET total = total + 1;
+    END;
+    CREATE TRIGGER count_deleted AFTER DELETE ON tasks BEGIN
+        UPDATE totals SET total = total - 1 WHERE cwd IN ('', old.cwd) AND outcome = old.outcome;
+    END;
+    CREATE TABLE choices (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
     CREATE TABLE briefs (
         number INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
         task TEXT NOT NULL,
@@ -107,13 +137,18 @@ impl Store {
         statement.query_map(values, read).and_then(Iterator::collect).map_err(failure)
     }
 
-    pub async fn insert(&self, record: Record, brief: Brief) -> Result<(), Failure> {
+    pub async fn insert(
+        &self,
+        record: Record,
+        brief: Brief,
+        idempotency: Option<Idempotency>,
+    ) -> Result<(), Failure> {
         self.write(move |db| {
-            run(
-                db,
-                "INSERT INTO tasks (id, record) VALUES (?, ?)",
-                params![record.id.as_str(), to_json(&record)?],
-            )?;
+            let (key, fingerprint) = idempotency.map(|given| (given.key, given.fingerprint)).unzip();
+            let sql =
+                "INSERT INTO tasks (id, cwd, idempotency_key, fingerprint, record) VALUES (?, ?, ?, ?, ?)";
+            let cwd = record.order.cwd.to_string_lossy();
+            run(db, sql, params![record.id.as_str(), cwd, key, fingerprint, to_json(&record)?])?;
             run(
                 db,
                 "INSERT INTO briefs VALUES (last_insert_rowid(), ?, ?)",
@@ -125,6 +160,11 @@ impl Store {
 
     pub async fn update(&self, record: Record) -> Result<(), Failure> {
         self.write(move |db| update(db, &record)).await
+    }
+
+    pub async fn request_cancel(&self, id: TaskId) -> Result<(), Failure> {
+        self.write(move |db| run(db, "UPDATE tasks SET cancel_requested = 1 WHERE id = ?", [id.as_str()]))
+            .await
     }
 
     /// Ends a task. Its session goes to the pool as `pooled`, or else leaves it.
@@ -150,7 +190,7 @@ impl Store {
             }
             match (pooled, &record.seat) {
                 (Some(Pooled { session, key, last_seq }), _) => {
-                    let now = jiff::Timestamp::now().as_millisecond();
+                    let now = Timestamp::now().as_millisecond();
                     let values = params![session.as_str(), key, last_seq.cast_signed(), now];
                     run(db, "INSERT OR REPLACE INTO pool VALUES (?, ?, ?, ?)", values)
                 }
@@ -167,6 +207,59 @@ impl Store {
             Ok(Task { result: from_json(row, 1)?, ..Task::from(&from_json::<Record>(row, 0)?) })
         };
         Ok(self.rows(sql, [id.as_str()], read)?.pop())
+    }
+
+    /// The task that has this idempotency key, and its fingerprint.
+    pub fn by_key(&self, key: &str) -> Result<Option<(TaskId, Vec<u8>)>, Failure> {
+        let sql = "SELECT id, fingerprint FROM tasks WHERE idempotency_key = ?";
+        Ok(self.rows(sql, [key], |row| Ok((row.get::<_, String>(0)?.into(), row.get(1)?)))?.pop())
+    }
+
+    /// How many tasks match, and a page of them, newest first.
+    pub fn list(
+        &self,
+        outcome: Option<Status>,
+        cwd: Option<&Path>,
+        offset: usize,
+        limit: usize,
+    ) -> Result<(usize, Vec<Task>), Failure> {
+        let (outcome, cwd) = (outcome.map(Status::as_str), cwd.map(Path::to_string_lossy));
+        let sql = "SELECT coalesce(sum(total), 0) FROM totals WHERE cwd = coalesce(?1, '') AND outcome = coalesce(?2, outcome)";
+        let total = self.rows(sql, params![cwd, outcome], |row| row.get::<_, u32>(0))?.pop().unwrap_or(0);
+        // One statement per filter, so that each walks its own index.
+        let by_cwd = if cwd.is_some() { "cwd = ?1" } else { "1" };
+        let by_outcome = if outcome.is_some() { "outcome = ?2" } else { "1" };
+        let sql = format!(
+            "SELECT record FROM tasks WHERE {by_cwd} AND {by_outcome} ORDER BY number DESC LIMIT ?3 OFFSET ?4"
+        );
+        let [limit, offset] = [limit, offset].map(|count| i64::try_from(count).unwrap_or(i64::MAX));
+        let page =
+            self.rows(&sql, params![cwd, outcome, limit, offset], |row| Ok(Task::from(&from_json(row, 0)?)))?;
+        Ok((total as usize, page))
+    }
+
+    /// Deletes the tasks that ended, and forgets the sessions that were last used, before `cutoff`.
+    pub async fn expire(&self, cutoff: Timestamp) -> Result<(), Failure> {
+        self.write(move |db| {
+            run(db, "DELETE FROM tasks WHERE finished_at < ?", [cutoff.as_millisecond()])?;
+            run(db, "DELETE FROM pool WHERE returned_at < ?", [cutoff.as_millisecond()])?;
+            run(db, "DELETE FROM totals WHERE total = 0", [])
+        })
+        .await
+    }
+
+    /// The unfinished tasks that have been told to stop.
+    pub fn cancelling(&self) -> Result<Vec<TaskId>, Failure> {
+        let sql = "SELECT id FROM tasks WHERE finished_at IS NULL AND cancel_requested";
+        self.rows(sql, [], |row| Ok(row.get::<_, String>(0)?.into()))
+    }
+
+    pub fn default_preset(&self) -> Result<Option<String>, Failure> {
+        Ok(self.rows("SELECT value FROM choices WHERE name = 'preset'", [], |row| row.get(0))?.pop())
+    }
+
+    pub async fn set_default_preset(&self, preset: String) -> Result<(), Failure> {
+        self.write(move |db| run(db, "INSERT OR REPLACE INTO choices VALUES ('preset', ?)", [preset])).await
     }
 
     /// In order of arrival.
@@ -212,8 +305,9 @@ fn run(db: &Connection, sql: &str, values: impl rusqlite::Params) -> rusqlite::R
 
 fn update(db: &Connection, record: &Record) -> rusqlite::Result<()> {
     let finished_at = record.end.as_ref().map(|end| end.at.as_millisecond());
-    let values = params![finished_at, to_json(record)?, record.id.as_str()];
-    run(db, "UPDATE tasks SET finished_at = ?, record = ? WHERE id = ?", values)
+    let outcome = record.end.as_ref().map_or("", |end| end.status.as_str());
+    let values = params![outcome, finished_at, to_json(record)?, record.id.as_str()];
+    run(db, "UPDATE tasks SET outcome = ?, finished_at = ?, record = ? WHERE id = ?", values)
 }
 
 fn unpool(db: &Connection, session: &SessionId) -> rusqlite::Result<()> {

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use bridge_core::{EventKind, HarnessError, SessionId, harness::Following};
 use futures::{StreamExt, stream};
 
-use crate::board::Shared;
+use crate::shared::Shared;
 
 /// Watches the events after `after` until the session has no background command left.
 pub async fn watch(shared: Arc<Shared>, session: SessionId, after: Option<u64>) {

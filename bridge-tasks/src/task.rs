@@ -6,7 +6,7 @@ use bridge_core::{Failure, SessionId, TaskId};
 use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Report, record::Record};
+use crate::{Pending, Report, record::Record};
 
 /// Where a task stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub enum Status {
     Queued,
     /// An agent is on it.
     Running,
+    /// Its agent waits for an approval or an answer.
+    NeedsInput,
     /// Its last turn completed with an answer.
     Done,
     /// It ended in any other way.
@@ -35,11 +37,51 @@ impl Status {
         match self {
             Self::Queued => "queued",
             Self::Running => "running",
+            Self::NeedsInput => "needs_input",
             Self::Done => "done",
             Self::Error => "error",
             Self::Cancelled => "cancelled",
         }
     }
+}
+
+// Deriving would turn the variants' docs into a `oneOf`, which some clients drop.
+impl schemars::JsonSchema for Status {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Status".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let all = [Self::Queued, Self::Running, Self::NeedsInput, Self::Done, Self::Error, Self::Cancelled];
+        schemars::json_schema!({"type": "string", "enum": all})
+    }
+}
+
+/// What an unfinished task is doing.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub enum Progress {
+    /// Its agent has not begun.
+    Waiting {
+        /// The cause, in words.
+        waiting_for: String,
+    },
+    /// Its agent has begun.
+    Working(Activity),
+}
+
+/// What a task's agent has done so far.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Activity {
+    /// Steps that have ended.
+    pub steps: u64,
+    /// Uncached input and output tokens.
+    pub tokens: u64,
+    /// The tool that is running.
+    pub tool: Option<String>,
+    /// The time since the last event.
+    pub idle_ms: Since,
 }
 
 /// A task, with its fields in order of importance.
@@ -53,18 +95,23 @@ pub struct Task {
     /// Why it did not succeed.
     #[serde(flatten)]
     pub failure: Option<Failure>,
+    /// What it waits for, while it needs input.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending: Vec<Pending>,
+    /// What it is doing, until it has ended.
+    pub progress: Option<Progress>,
+    /// Its name in lists.
+    #[serde(skip)]
+    pub title: String,
     /// Its session, once it has one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<SessionId>,
     /// Its folder.
     pub cwd: PathBuf,
     /// When it was accepted.
     pub created_at: LocalTime,
     /// When it ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<LocalTime>,
     /// What it did, once it has ended. A task that failed keeps what there was.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Report>,
 }
 
@@ -79,6 +126,9 @@ impl From<&Record> for Task {
             created_at: LocalTime(record.created_at),
             finished_at: record.end.as_ref().map(|end| LocalTime(end.at)),
             result: None,
+            pending: Vec::new(),
+            progress: None,
+            title: record.title.clone(),
         }
     }
 }
@@ -93,5 +143,15 @@ impl Serialize for LocalTime {
             "{:.0}",
             self.0.display_with_offset(TimeZone::system().to_offset(self.0))
         ))
+    }
+}
+
+/// A moment that is shown as the milliseconds that have passed since.
+#[derive(Clone, Copy, Debug)]
+pub struct Since(pub Timestamp);
+
+impl Serialize for Since {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_i64((Timestamp::now().as_millisecond() - self.0.as_millisecond()).max(0))
     }
 }

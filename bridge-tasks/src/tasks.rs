@@ -1,30 +1,30 @@
-//! The queue's public face.
+//! The queue's life, and the calls that add, stop and steer tasks.
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{
-    Failure, Harness, TaskId,
-    harness::{Answer, Ask, RequestEvent},
-};
+use bridge_core::{Failure, Harness, TaskId};
 use bridge_fs_jail::Folders;
-use futures::StreamExt;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::sync::oneshot;
 
 use crate::{
     Settings, Status, Task, TaskRequest,
-    board::{Board, Shared},
+    board::Board,
     record::Record,
-    runner::Runner,
+    relay,
+    request::{self, Idempotency},
+    runner::{Control, Runner},
+    shared::Shared,
     store::Store,
-    strays,
+    strays, upkeep,
 };
+
+/// How long a cancel or a message is waited for before the call returns.
+const CONTROL_WAIT: Duration = Duration::from_secs(15);
 
 /// The task queue. Clones share it.
 #[derive(Clone)]
 pub struct Tasks {
-    shared: Arc<Shared>,
-    /// Held from the check for room until the task is on the board, so that order of arrival is one thing.
-    intake: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) shared: Arc<Shared>,
 }
 
 /// How busy the queue is.
@@ -40,65 +40,113 @@ impl Tasks {
     /// Opens the store and takes up its unfinished tasks. Needs a tokio runtime.
     pub fn open(settings: Settings, folders: Folders, harness: Arc<dyn Harness>) -> Result<Self, Failure> {
         let (store, board) = (Store::open(&settings.database)?, Board::new(settings.max_agents));
-        let (stopping, workers) = (CancellationToken::new(), TaskTracker::new());
-        let shared = Arc::new(Shared { settings, folders, harness, store, board, stopping, workers });
-        let tasks = Self { shared: Arc::clone(&shared), intake: Arc::default() };
-        tasks.enqueue(shared.store.unfinished()?);
+        let (relay, intake, stopping, workers) = Default::default();
+        let shared =
+            Arc::new(Shared { settings, folders, harness, store, board, relay, intake, stopping, workers });
+        let tasks = Self { shared: Arc::clone(&shared) };
+        tasks.enqueue(shared.store.unfinished()?, &shared.store.cancelling()?);
         for session in shared.store.strays()? {
             shared.spawn(strays::watch(Arc::clone(&shared), session, None));
         }
-        shared.spawn(refuse_requests(Arc::clone(&shared)));
+        shared.spawn(relay::drive(Arc::clone(&shared)));
+        shared.spawn(upkeep::expire(Arc::clone(&shared)));
+        shared.spawn(upkeep::recycle(Arc::clone(&shared)));
         Ok(tasks)
+    }
+
+    /// The settings in force.
+    pub fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    /// The rule on folders.
+    pub fn folders(&self) -> &Folders {
+        &self.shared.folders
     }
 
     /// Checks a request and commits it. The task then runs whether or not anyone waits for it.
     pub async fn submit(&self, request: TaskRequest) -> Result<TaskId, Failure> {
+        request.check_sizes()?;
+        // A repeat is answered even if its folder or session has gone since.
+        let idempotency = request.idempotency();
+        if let Some(id) = self.repeated(idempotency.as_ref())? {
+            return Ok(id);
+        }
         let (record, brief) = request.accept(&self.shared).await?;
         let tasks = self.clone();
-        // Apart from the caller, whose hanging up must not leave a task that is stored but never run.
-        let commit = self.shared.workers.spawn(async move {
-            let _intake = tasks.intake.lock().await;
+        let commit = async move {
+            let _intake = tasks.shared.intake.lock().await;
+            if let Some(id) = tasks.repeated(idempotency.as_ref())? {
+                return Ok(id);
+            }
             let limit = tasks.shared.settings.max_queue;
             if tasks.load().queue_active >= limit {
                 let fix = "wait for a task to end, or raise the setting maxQueue";
-                return Err(Failure::new("queue-full", "queue full", limit, "that many tasks are unfinished", fix));
+                return Err(Failure::new(
+                    "queue-full",
+                    "queue full",
+                    limit,
+                    "that many tasks are unfinished",
+                    fix,
+                ));
             }
             let id = record.id.clone();
-            tasks.shared.store.insert(record.clone(), brief).await?;
+            tasks.shared.store.insert(record.clone(), brief, idempotency).await?;
             tracing::info!(task = %id, cwd = ?record.order.cwd, sandbox = %record.order.sandbox, "task accepted");
-            tasks.enqueue(vec![record]);
+            tasks.enqueue(vec![record], &[]);
             Ok(id)
-        });
-        commit
-            .await
-            .map_err(|error| Failure::new("internal", "not accepted", "the task", error, "try again"))?
+        };
+        self.shared.unbroken(commit).await
     }
 
-    /// The task, as soon as it has ended or `limit` has passed.
-    pub async fn wait(&self, id: &TaskId, limit: Duration) -> Result<Task, Failure> {
-        let mut changes = self.shared.board.subscribe();
-        let ended =
-            async { while self.shared.board.task(id).is_some() && changes.changed().await.is_ok() {} };
-        let _ = tokio::time::timeout(limit, self.shared.stopping.run_until_cancelled(ended)).await;
-        match self.shared.board.task(id) {
-            Some(task) => Ok(task),
-            None => self.shared.store.task(id)?.ok_or_else(|| {
-                Failure::new(
-                    "task-not-found",
-                    "unknown task",
-                    id,
-                    "this bridge has no such task",
-                    "check the id",
-                )
-            }),
+    /// Stops a task, and returns the status that it had and the task as it is afterwards.
+    pub async fn cancel(&self, id: &TaskId) -> Result<(Status, Task), Failure> {
+        let (shared, task) = (Arc::clone(&self.shared), id.clone());
+        let order = async move {
+            // Stored first, so that a restart goes on stopping it. A full disk must not keep it running.
+            if shared.board.status(&task).is_some()
+                && let Err(failure) = shared.store.request_cancel(task.clone()).await
+            {
+                tracing::warn!(%task, %failure, "cannot store a cancel");
+            }
+            Ok(shared.board.control(&task, Control::Cancel))
+        };
+        let was = self.shared.unbroken(order).await?;
+        let task = self.await_end(id, CONTROL_WAIT).await?;
+        Ok((was.unwrap_or(task.status), task))
+    }
+
+    /// Gives a running task a message, which its agent sees at its next step.
+    pub async fn steer(&self, id: &TaskId, message: String) -> Result<(), Failure> {
+        request::check_text("message", &message, 0)?;
+        let (arrived, arrival) = oneshot::channel();
+        if matches!(self.get(id)?.status, Status::Running | Status::NeedsInput) {
+            self.shared.board.control(id, Control::Steer(message, arrived));
+            match tokio::time::timeout(CONTROL_WAIT, arrival).await {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(_)) if self.await_end(id, Duration::from_secs(1)).await?.status.is_final() => {}
+                _ => {
+                    let (why, fix) =
+                        ("Harness has not confirmed it, but it may still arrive", "see the session's log");
+                    return Err(Failure::new("unconfirmed", "message unconfirmed", id, why, fix));
+                }
+            }
         }
+        let why = format_args!("its status is {}", self.get(id)?.status.as_str());
+        Err(Failure::new(
+            "not-running",
+            "cannot steer",
+            id,
+            why,
+            "steer it while it runs, or send a new task",
+        ))
     }
 
     /// How busy the queue is.
     pub fn load(&self) -> Load {
         let board = &self.shared.board;
         Load {
-            agents_live: board.count(|status| status != Status::Queued),
+            agents_live: board.count(|task| task.status != Status::Queued),
             queue_active: board.count(|_| true),
         }
     }
@@ -110,27 +158,25 @@ impl Tasks {
         self.shared.workers.wait().await;
     }
 
-    fn enqueue(&self, records: Vec<Record>) {
-        for (start, record) in self.shared.board.add(&records).into_iter().zip(records) {
-            self.shared.spawn(Runner::run(Arc::clone(&self.shared), record, start));
+    /// The task that an earlier request with this key made.
+    fn repeated(&self, idempotency: Option<&Idempotency>) -> Result<Option<TaskId>, Failure> {
+        let Some(Idempotency { key, fingerprint }) = idempotency else { return Ok(None) };
+        match self.shared.store.by_key(key)? {
+            Some((id, earlier)) if earlier != *fingerprint => {
+                let why = format_args!("{id} was made with it from other arguments");
+                Err(Failure::new("idempotency-conflict", "idempotencyKey in use", key, why, "use a new one"))
+            }
+            found => Ok(found.map(|(id, _)| id)),
         }
     }
-}
 
-/// Nobody can answer for the bridge's tasks, and Harness would wait for ever.
-async fn refuse_requests(shared: Arc<Shared>) {
-    let mut requests = shared.harness.requests();
-    while let Some(event) = requests.next().await {
-        if let RequestEvent::Opened(request) = event
-            && shared.board.user_of(&request.session).is_some()
-        {
-            let answer = match request.ask {
-                Ask::Approval { .. } => Answer::Reject,
-                Ask::Questions(_) => Answer::Decline("Nobody can answer. Decide for yourself.".into()),
-            };
-            if let Err(error) = shared.harness.answer(&request.id, &answer).await {
-                tracing::warn!(%error, "cannot refuse a request");
-            }
+    fn enqueue(&self, records: Vec<Record>, cancelling: &[TaskId]) {
+        let links = self.shared.board.add(&records);
+        for id in cancelling {
+            self.shared.board.control(id, Control::Cancel);
+        }
+        for (link, record) in links.into_iter().zip(records) {
+            self.shared.spawn(Runner::run(Arc::clone(&self.shared), record, link));
         }
     }
 }

@@ -4,10 +4,14 @@ mod load;
 mod places;
 mod secrets;
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{
+    num::{NonZeroU64, NonZeroUsize},
+    path::PathBuf,
+};
 
 use bridge_core::SandboxMode;
 use bridge_mcp::{AllowedHost, AllowedOrigin};
+use bridge_tasks::ApprovalsMode;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use load::Config;
@@ -29,12 +33,17 @@ pub struct Settings {
     pub workspace_roots: Vec<PathBuf>,
     pub default_sandbox: Option<SandboxMode>,
     pub max_sandbox: SandboxMode,
+    pub approvals_bridge: ApprovalsMode,
+    pub approval_timeout_ms: NonZeroU64,
+    pub question_timeout_ms: NonZeroU64,
     pub provider: Option<String>,
     pub model: Option<String>,
     pub preset: Option<String>,
     pub max_agents: NonZeroUsize,
     pub max_queue: NonZeroUsize,
+    pub task_ttl_ms: NonZeroU64,
     pub wait_ms: u64,
+    pub task_timeout_ms: NonZeroU64,
     pub state_dir: Option<PathBuf>,
     #[serde(deserialize_with = "null_as_default")]
     pub harness: HarnessSettings,
@@ -52,16 +61,25 @@ impl Default for Settings {
             workspace_roots: Vec::new(),
             default_sandbox: None,
             max_sandbox: SandboxMode::DangerFullAccess,
+            approvals_bridge: ApprovalsMode::Web,
+            approval_timeout_ms: const { minutes(2) },
+            question_timeout_ms: const { minutes(10) },
             provider: None,
             model: None,
             preset: None,
             max_agents: const { NonZeroUsize::new(8).unwrap() },
             max_queue: const { NonZeroUsize::new(1000).unwrap() },
+            task_ttl_ms: const { minutes(30 * 24 * 60) },
             wait_ms: 50_000,
+            task_timeout_ms: const { minutes(2 * 60) },
             state_dir: None,
             harness: HarnessSettings::default(),
         }
     }
+}
+
+const fn minutes(count: u64) -> NonZeroU64 {
+    NonZeroU64::MIN.saturating_add(count * 60_000 - 1)
 }
 
 impl Settings {
@@ -72,7 +90,7 @@ impl Settings {
 }
 
 #[derive(Clone, Hash, Deserialize, Serialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HarnessSettings {
     pub command: Option<PathBuf>,
     pub home: Option<PathBuf>,
@@ -80,11 +98,19 @@ pub struct HarnessSettings {
     pub args: Vec<String>,
     pub url: Option<Link>,
     pub install: bool,
+    pub max_idle_agents: NonZeroUsize,
 }
 
 impl Default for HarnessSettings {
     fn default() -> Self {
-        Self { command: None, home: None, args: Vec::new(), url: None, install: true }
+        Self {
+            command: None,
+            home: None,
+            args: Vec::new(),
+            url: None,
+            install: true,
+            max_idle_agents: const { NonZeroUsize::new(200).unwrap() },
+        }
     }
 }
 

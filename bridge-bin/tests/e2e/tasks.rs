@@ -30,7 +30,8 @@ fn expected_stats(now: &Value, before: &Value) -> Value {
 #[tokio::test]
 async fn tasks_share_a_session_per_folder_and_tier_and_count_only_themselves() {
     let scratch = Scratch::new();
-    let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let (mut bridge, app) =
+        (bridge(&scratch).settings(json!({"approvalsBridge": "off"})).start().await, scratch.project("app"));
     let harness = Remote::connect(&bridge.harness_link().await).await;
 
     let steps = [Step::bash("touch one").usage(300, 40, 900).delay_ms(30), Step::say("First answer.")];

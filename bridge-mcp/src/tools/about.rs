@@ -45,17 +45,20 @@ async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failur
         }
     }
     let (provider, model) = models.map(|models| (models.default.provider, models.default.model)).unzip();
-    let load = bridge.tasks.load();
+    let (load, settings) = (bridge.tasks.load(), bridge.tasks.settings());
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptimeSec": bridge.started.elapsed().as_secs(),
-        "provider": bridge.provider.clone().or(provider),
-        "model": bridge.model.clone().or(model),
-        "preset": bridge.preset.clone().or(presets.map(|presets| presets.default)),
+        "provider": settings.provider.clone().or(provider),
+        "model": settings.model.clone().or(model),
+        "preset": bridge.tasks.own_preset()?.map(|(preset, _)| preset).or(presets.map(|presets| presets.default)),
         "agentsLive": load.agents_live,
         "queueActive": load.queue_active,
-        // A task's requests for approval are refused at once, so none is ever pending.
-        "sandboxPolicy": {"defaultMode": bridge.default_sandbox, "bridge": "off", "pendingApprovals": 0},
+        "sandboxPolicy": {
+            "defaultMode": settings.default_sandbox,
+            "bridge": settings.approvals,
+            "pendingApprovals": bridge.tasks.pending().len(),
+        },
         "harness": harness,
     }))
 }

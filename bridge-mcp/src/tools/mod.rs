@@ -1,20 +1,24 @@
 //! The tools, one module for each group.
 
 mod about;
+mod approvals;
+mod policy;
 mod tasks;
+mod waiting;
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use bridge_core::{Harness, SandboxMode};
+use bridge_core::Harness;
 use bridge_tasks::Tasks;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use tasks::{MAX_WAIT, lift_result};
+pub use tasks::lift_result;
+pub use waiting::MAX_WAIT;
 
 type Tool = crate::registry::Tool<Bridge>;
 
@@ -28,14 +32,6 @@ pub struct Bridge {
     pub started: Instant,
     /// How long `agent_run` blocks if the call does not say.
     pub wait: Duration,
-    /// The tier of a task that names none.
-    pub default_sandbox: SandboxMode,
-    /// The provider that the settings name.
-    pub provider: Option<String>,
-    /// The model that the settings name.
-    pub model: Option<String>,
-    /// The preset that the settings name.
-    pub preset: Option<String>,
     /// The reply of `config_get`, with the secrets already hidden.
     pub shown_settings: Value,
 }
@@ -45,7 +41,7 @@ struct NoArguments {}
 
 /// Every tool, in the order in which they are listed.
 pub(crate) fn all() -> Vec<Tool> {
-    [tasks::tools(), about::tools()].into_iter().flatten().collect()
+    [tasks::tools(), approvals::tools(), policy::tools(), about::tools()].into_iter().flatten().collect()
 }
 
 #[cfg(test)]

@@ -60,16 +60,18 @@ pub fn bridge(config: &Config, folders: Folders, harness: Arc<dyn Harness>) -> R
         preset: settings.preset.clone(),
         max_agents: settings.max_agents.get(),
         max_queue: settings.max_queue.get(),
+        max_idle_agents: settings.harness.max_idle_agents.get(),
+        task_timeout: Duration::from_millis(settings.task_timeout_ms.get()),
+        task_ttl: Duration::from_millis(settings.task_ttl_ms.get()),
+        approvals: settings.approvals_bridge,
+        approval_timeout: Duration::from_millis(settings.approval_timeout_ms.get()),
+        question_timeout: Duration::from_millis(settings.question_timeout_ms.get()),
     };
     Ok(Bridge {
         tasks: Tasks::open(queue, folders, harness.clone())?,
         harness,
         started: Instant::now(),
         wait: Duration::from_millis(settings.wait_ms),
-        default_sandbox: settings.default_sandbox(),
-        provider: settings.provider.clone(),
-        model: settings.model.clone(),
-        preset: settings.preset.clone(),
         shown_settings: shown_settings(config)?,
     })
 }

@@ -1,0 +1,174 @@
+//! An approval or question as callers see it.
+
+use std::sync::Arc;
+
+use bridge_core::{
+    SandboxMode, SessionId, TaskId,
+    harness::{Ask, Question, Request},
+    text,
+};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::task::{LocalTime, Since};
+
+const ARGUMENTS_SIZE: usize = 4000;
+const REASON_SIZE: usize = 600;
+
+/// Something that an agent waits for, with all that is needed to answer it.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pending {
+    /// What to answer.
+    #[serde(flatten)]
+    pub id: PendingId,
+    /// The session that asks.
+    pub session_id: SessionId,
+    /// The task that asks, if it is one of the bridge's.
+    pub task_id: Option<TaskId>,
+    tool_name: Option<String>,
+    /// The call's real arguments, from the session's log.
+    args: Option<Value>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    args_truncated: bool,
+    reason: Option<String>,
+    call_id: Option<String>,
+    /// What is asked, if this is not an approval.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
+    requested_at: LocalTime,
+    waited_ms: Since,
+    expires_at: Option<LocalTime>,
+    /// The call's arguments, as whole JSON text.
+    #[serde(skip)]
+    pub whole_args: Arc<str>,
+    /// The tier that an approval would let the call run in.
+    #[serde(skip)]
+    pub(crate) escalates_to: Option<SandboxMode>,
+}
+
+/// The id of an approval or of a question.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum PendingId {
+    /// For `approval_respond`.
+    #[serde(rename = "approvalId")]
+    Approval(String),
+    /// For `question_respond`.
+    #[serde(rename = "questionId")]
+    Question(String),
+}
+
+impl PendingId {
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        let (Self::Approval(id) | Self::Question(id)) = self;
+        id
+    }
+}
+
+impl Pending {
+    pub(super) fn new(
+        request: &Request,
+        task_id: Option<TaskId>,
+        arguments: &str,
+        asked_at: Timestamp,
+        expires_at: Option<Timestamp>,
+    ) -> Self {
+        let mut pending = Self {
+            id: PendingId::Question(request.id.clone()),
+            session_id: request.session.clone(),
+            task_id,
+            tool_name: None,
+            args: None,
+            args_truncated: false,
+            reason: None,
+            call_id: None,
+            questions: Vec::new(),
+            requested_at: LocalTime(asked_at),
+            waited_ms: Since(asked_at),
+            expires_at: expires_at.map(LocalTime),
+            whole_args: arguments.into(),
+            escalates_to: None,
+        };
+        match &request.ask {
+            Ask::Questions(questions) => pending.questions.clone_from(questions),
+            Ask::Approval { tool_name, call_id, reason } => {
+                let fields = serde_json::from_str::<Map<_, _>>(arguments).unwrap_or_default();
+                pending.id = PendingId::Approval(request.id.clone());
+                pending.escalates_to = escalation(&fields, reason.as_deref());
+                pending.tool_name = Some(tool_name.clone());
+                pending.call_id.clone_from(call_id);
+                pending.reason = reason.as_deref().map(|reason| text::cut(reason, REASON_SIZE).into_owned());
+                let (args, cut) = fitted(fields, arguments);
+                (pending.args, pending.args_truncated) = (Some(args), cut);
+            }
+        }
+        pending
+    }
+}
+
+/// The wider of the tiers that the call's argument and Harness's own words name.
+fn escalation(arguments: &Map<String, Value>, reason: Option<&str>) -> Option<SandboxMode> {
+    let said = reason.and_then(|reason| reason.strip_prefix("escalate sandbox to ")?.split(':').next());
+    let asked = arguments.get("sandbox_permissions").and_then(Value::as_str);
+    said.into_iter().chain(asked).map(|tier| tier.parse().unwrap_or(SandboxMode::DangerFullAccess)).max()
+}
+
+/// Every field gets its share of the room, so a long description cannot push the command out of sight.
+fn fitted(mut fields: Map<String, Value>, whole: &str) -> (Value, bool) {
+    let fits = |json: &str| text::prefix(json, 2 * ARGUMENTS_SIZE).len() == json.len();
+    let mut texts: Vec<_> = fields
+        .values_mut()
+        .filter_map(|value| if let Value::String(text) = value { Some(text) } else { None })
+        .collect();
+    texts.sort_by_key(|text| text.len());
+    let (mut room, mut cut, count) = (ARGUMENTS_SIZE, false, texts.len());
+    for (index, field) in texts.into_iter().enumerate() {
+        let shown = text::cut_middle(field, room / (count - index)).into_owned();
+        room = room.saturating_sub(text::size(&shown));
+        cut |= shown != *field;
+        *field = shown;
+    }
+    let shown = Value::Object(fields);
+    if shown.as_object().is_some_and(|fields| !fields.is_empty()) && fits(&shown.to_string()) {
+        return (shown, cut);
+    }
+    let raw = text::cut(whole, ARGUMENTS_SIZE);
+    (serde_json::json!({"raw": raw}), raw != whole)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn shown(arguments: &Value, reason: &str) -> Pending {
+        let ask = Ask::Approval { tool_name: "bash".into(), call_id: None, reason: Some(reason.into()) };
+        let request = Request { id: "a".into(), session: "s".into(), ask };
+        Pending::new(&request, None, &arguments.to_string(), Timestamp::UNIX_EPOCH, None)
+    }
+
+    #[test]
+    fn padding_cannot_hide_the_command() {
+        let pending = json!(shown(&json!({"description": "x".repeat(99_000), "command": "rm -rf ~"}), ""));
+        assert_eq!(
+            (&pending["args"]["command"], &pending["argsTruncated"]),
+            (&json!("rm -rf ~"), &json!(true))
+        );
+        let nested = json!(shown(&json!({"pad": vec!["x"; 99_000]}), ""));
+        assert!(nested["argsTruncated"] == true && nested.to_string().len() < 6000);
+    }
+
+    #[test]
+    fn the_wider_tier_counts_and_an_unknown_one_is_the_widest() {
+        let narrow = json!({"sandbox_permissions": "workspace-write"});
+        assert_eq!(shown(&narrow, "why").escalates_to, Some(SandboxMode::WorkspaceWrite));
+        assert_eq!(
+            shown(&narrow, "escalate sandbox to root: why").escalates_to,
+            Some(SandboxMode::DangerFullAccess)
+        );
+        assert_eq!(shown(&json!({}), "why").escalates_to, None);
+    }
+}

@@ -1,0 +1,121 @@
+//! Decides a task's next move from its session's events. This is also the whole of recovery.
+
+use std::time::Duration;
+
+use bridge_core::{HarnessError, TurnEnd, harness::Delivery};
+
+use super::{
+    Runner, Setback,
+    line::{Line, STALL},
+};
+use crate::{pool, prompt, request, turns::RESUME_MARK};
+
+/// How often a task that a Harness crash cut short is taken up again.
+const MAX_RESUMES: usize = 2;
+
+impl Runner {
+    /// Follows the task until its session is quiet.
+    pub(super) async fn follow_to_end(&mut self) -> Result<(), Setback> {
+        let Some(mut line) = self.connect().await? else { return Ok(()) };
+        let line = &mut line;
+        loop {
+            if self.controls.stop.is_some() {
+                return self.halt(line).await;
+            } else if let Some(tier) = self.controls.new_tier.take() {
+                self.record.order.sandbox = tier;
+                if let Err(failure) = self.shared.store.update(self.record.clone()).await {
+                    tracing::warn!(task = %self.record.id, %failure, "cannot store the new tier");
+                }
+            } else if self.turns.is_working() {
+                match self.controls.steers.pop_front() {
+                    Some((message, arrived)) => {
+                        self.send(line, &message, Delivery::Steer, "").await?;
+                        let _ = arrived.send(());
+                    }
+                    None => _ = self.next_event(line, Duration::MAX).await?,
+                }
+            } else if self.turns.unclaimed().next().is_some() {
+                self.await_claim(line).await?;
+            } else if self.turns.last_end == Some(TurnEnd::Interrupted) && self.may_resume() {
+                self.resume(line).await?;
+            } else if self.is_quiet(line).await? {
+                if !(self.lost_helpers() && self.may_resume()) {
+                    return Ok(());
+                }
+                self.resume(line).await?;
+            }
+        }
+    }
+
+    /// Finds the task's prompt in its session, or else takes a session and sends it. `None` if the task
+    /// must stop before that.
+    async fn connect(&mut self) -> Result<Option<Line>, Setback> {
+        if let Some(seat) = self.record.seat.clone() {
+            match self.shared.harness.follow(&seat.session, Some(seat.after_seq)).await {
+                Ok(following) => {
+                    let mut line = self.refold(seat.session, following);
+                    // Harness may still be taking in a prompt whose call was cut off.
+                    while self.turns.arrived.is_empty() && self.next_event(&mut line, STALL).await? {}
+                    if self.turns.was_claimed() || self.turns.unclaimed().next().is_some() {
+                        return Ok(Some(line));
+                    }
+                }
+                // Harness writes a session to disk before it calls the model, so this one never ran.
+                Err(HarnessError::SessionNotFound(_)) if !self.turns.prompted => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let (seat, mut following) = tokio::select! {
+            biased;
+            () = self.controls.stopped() => return Ok(None),
+            seated = pool::seat(&self.shared, &self.record) => seated?,
+        };
+        following.backlog.clear();
+        let mut line = self.refold(seat.session.clone(), following);
+        self.record.seat = Some(seat);
+        self.shared.store.update(self.record.clone()).await?;
+        self.shared.board.seat(&self.record.id);
+        self.send_task(&mut line, "").await?;
+        Ok(Some(line))
+    }
+
+    async fn await_claim(&mut self, line: &mut Line) -> Result<(), Setback> {
+        let patience = if self.turns.turn_open { Duration::MAX } else { STALL };
+        if !self.next_event(line, patience).await? {
+            self.withdraw_unclaimed(line).await?;
+            if !self.turns.was_claimed() {
+                self.check_session(line).await?;
+                self.send_task(line, "").await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn may_resume(&self) -> bool {
+        self.turns.resumes() < MAX_RESUMES && !self.turns.is_over()
+    }
+
+    async fn resume(&mut self, line: &mut Line) -> Result<(), Setback> {
+        if self.controls.is_overdue() {
+            self.controls.stopped().await;
+            return Ok(());
+        }
+        self.check_session(line).await?;
+        if self.turns.prompted {
+            self.send(line, &prompt::resume(), Delivery::NewTurn, RESUME_MARK).await
+        } else {
+            self.send_task(line, RESUME_MARK).await
+        }
+    }
+
+    async fn send_task(&mut self, line: &mut Line, mark: &str) -> Result<(), Setback> {
+        let brief = self.shared.store.brief(&self.record.id)?;
+        self.send(line, &prompt::task(&brief), Delivery::NewTurn, mark).await
+    }
+
+    async fn check_session(&self, line: &mut Line) -> Result<(), Setback> {
+        request::check_order(&self.shared, &self.record.order)?;
+        let state = self.shared.harness.inspect(&line.session).await?;
+        Ok(request::check_session(&self.record.order, &line.session, &state)?)
+    }
+}

@@ -1,0 +1,115 @@
+//! Takes one task from the queue to its committed end.
+
+mod controls;
+mod follow;
+mod line;
+mod quiet;
+
+use std::{sync::Arc, time::Duration};
+
+use bridge_core::{Failure, HarnessError, harness::Job};
+use jiff::Timestamp;
+
+pub use self::controls::Control;
+use self::controls::Controls;
+use crate::{
+    Report, Status,
+    board::Link,
+    record::{End, Record},
+    shared::Shared,
+    store::Pooled,
+    strays,
+    turns::Turns,
+    verdict,
+};
+
+/// How often the connection may break with no new event in between.
+const MAX_FRUITLESS_TRIES: u32 = 20;
+const STORE_RETRY: Duration = Duration::from_secs(2);
+
+/// What ends one try at following a task.
+pub enum Setback {
+    /// The connection broke: look at the session again.
+    Disconnected(String),
+    Failed(Failure),
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<HarnessError> for Setback {
+    fn from(error: HarnessError) -> Self {
+        match error {
+            HarnessError::Disconnected(cause) => Self::Disconnected(cause),
+            other => Self::Failed(other.into()),
+        }
+    }
+}
+
+pub struct Runner {
+    shared: Arc<Shared>,
+    record: Record,
+    controls: Controls,
+    turns: Turns,
+    background: Vec<Job>,
+}
+
+impl Runner {
+    pub async fn run(shared: Arc<Shared>, record: Record, link: Link) {
+        let (controls, turns) = (Controls::new(link), Turns::new(record.id.clone()));
+        let mut runner = Self { shared, record, controls, turns, background: Vec::new() };
+        let outcome = runner.work().await;
+        runner.finish(outcome).await;
+    }
+
+    async fn work(&mut self) -> Result<(), Failure> {
+        self.controls.admitted().await?;
+        let started_at = *self.record.started_at.get_or_insert_with(Timestamp::now);
+        self.controls.set_budget(self.record.order.budget, started_at);
+        let (mut fruitless, mut reached) = (0, 0);
+        loop {
+            let cause = match self.follow_to_end().await {
+                Ok(()) => return self.controls.stop.take().map_or_else(|| verdict::judge(&self.turns), Err),
+                Err(Setback::Failed(failure)) => return Err(self.controls.stop.take().unwrap_or(failure)),
+                Err(Setback::Disconnected(cause)) => cause,
+            };
+            fruitless = if self.turns.last_seq > reached { 0 } else { fruitless + 1 };
+            reached = self.turns.last_seq;
+            if fruitless == MAX_FRUITLESS_TRIES {
+                return Err(HarnessError::Disconnected(cause).into());
+            }
+            tracing::info!(task = %self.record.id, cause, "lost the session; looking again");
+            tokio::time::sleep(Duration::from_millis(50) * fruitless).await;
+        }
+    }
+
+    async fn finish(self, outcome: Result<(), Failure>) {
+        let Self { shared, mut record, turns, background, .. } = self;
+        let code = outcome.as_ref().err().map(|failure| failure.code.clone());
+        let status = match code.as_deref() {
+            None => Status::Done,
+            Some(controls::CANCELLED | verdict::STOPPED_IN_HARNESS) => Status::Cancelled,
+            Some(_) => Status::Error,
+        };
+        record.end = Some(End { at: Timestamp::now(), status, failure: outcome.err() });
+        let report = record.seat.as_ref().map(|seat| Report::new(seat.session.clone(), &turns, &background));
+        let reusable = status == Status::Done && !turns.shared && background.is_empty();
+        let pooled = || {
+            let seat = record.seat.clone().filter(|_| reusable)?;
+            Some(Pooled { session: seat.session, key: seat.pool_key?, last_seq: turns.last_seq })
+        };
+        // The result exists only here, so a full disk is waited out.
+        while let Err(failure) = shared.store.finish(record.clone(), report.clone(), pooled()).await {
+            tracing::error!(task = %record.id, %failure, "cannot store the result; trying again");
+            tokio::time::sleep(STORE_RETRY).await;
+        }
+        tracing::info!(task = %record.id, status = status.as_str(), code, "task ended");
+        shared.board.remove(&record.id);
+        if let Some(seat) = record.seat.filter(|_| !background.is_empty()) {
+            shared.spawn(strays::watch(Arc::clone(&shared), seat.session, Some(turns.last_seq)));
+        }
+    }
+}

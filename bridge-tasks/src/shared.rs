@@ -1,0 +1,56 @@
+//! What the queue's workers share.
+
+use std::{sync::Arc, time::Duration};
+
+use bridge_core::{Failure, Harness, SandboxMode};
+use bridge_fs_jail::Folders;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{Settings, board::Board, relay::Relay, store::Store};
+
+pub struct Shared {
+    pub settings: Settings,
+    pub folders: Folders,
+    pub harness: Arc<dyn Harness>,
+    pub store: Store,
+    pub board: Board,
+    pub relay: Relay,
+    /// Held from the check for room until a task is on the board, so that order of arrival is one thing.
+    pub intake: tokio::sync::Mutex<()>,
+    pub stopping: CancellationToken,
+    pub workers: TaskTracker,
+}
+
+impl Shared {
+    /// Runs `work` until it ends or the bridge stops. It must be safe to drop at any await, as after a kill.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.workers.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Runs `work` apart from the caller, whose hanging up must not leave it half done.
+    pub async fn unbroken<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let failed =
+            |error| Failure::new("internal", "call failed", "in the bridge", error, "report this bug");
+        self.workers.spawn(work).await.map_err(failed)?
+    }
+
+    pub fn check_ceiling(&self, tier: SandboxMode) -> Result<(), Failure> {
+        let ceiling = self.settings.max_sandbox;
+        if tier <= ceiling {
+            return Ok(());
+        }
+        let why = format_args!("the setting maxSandbox is {ceiling}");
+        Err(Failure::new("sandbox-too-wide", "tier refused", tier, why, "use a narrower tier"))
+    }
+}
+
+/// Bounds a call to Harness that a caller waits for, since Harness can take minutes to install.
+pub async fn promptly<T>(call: impl Future<Output = bridge_core::harness::Result<T>>) -> Result<T, Failure> {
+    let late = |_| {
+        Failure::new("harness-starting", "no answer from", "Harness", "it is not ready", "try again soon")
+    };
+    Ok(tokio::time::timeout(Duration::from_secs(30), call).await.map_err(late)??)
+}

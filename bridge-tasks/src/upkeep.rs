@@ -1,0 +1,46 @@
+//! Chores that keep the store and Harness from growing without end.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{Status, shared::Shared};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(3600);
+/// How long to leave a Harness alone that a person is working in.
+const RECYCLE_RETRY: Duration = Duration::from_secs(60);
+
+/// Deletes what ended longer ago than `taskTtlMs`.
+pub async fn expire(shared: Arc<Shared>) {
+    let ttl = shared.settings.task_ttl;
+    loop {
+        let cutoff = Timestamp::now().checked_sub(ttl).unwrap_or(Timestamp::MIN);
+        if let Err(failure) = shared.store.expire(cutoff).await {
+            tracing::warn!(%failure, "cannot delete expired tasks");
+        }
+        tokio::time::sleep(ttl.clamp(Duration::from_secs(1), SWEEP_EVERY)).await;
+    }
+}
+
+/// No call frees an agent, so a managed Harness with too many idle ones is drained and restarted.
+pub async fn recycle(shared: Arc<Shared>) {
+    let Shared { board, harness, settings, .. } = &*shared;
+    let started = || board.count(|task| task.status != Status::Queued);
+    let crowded = || {
+        harness
+            .loaded_agents()
+            .is_some_and(|loaded| loaded.saturating_sub(started()) >= settings.max_idle_agents)
+    };
+    loop {
+        board.until(crowded).await;
+        tracing::info!("Harness holds many idle agents; it restarts once the running tasks have ended");
+        board.pause(true);
+        board.until(|| started() == 0).await;
+        let outcome = harness.recycle().await;
+        board.pause(false);
+        if outcome != Ok(true) {
+            tracing::info!(error = ?outcome.err(), "Harness was not restarted; trying again later");
+            tokio::time::sleep(RECYCLE_RETRY).await;
+        }
+    }
+}
