@@ -1,0 +1,32 @@
+//! The client against the real Harness. Only the model is scripted.
+
+#![expect(clippy::unwrap_used, reason = "a test's helper should fail its test at once")]
+
+mod attached;
+mod managed;
+mod proxy;
+
+use bridge_core::{Event, EventKind, Harness, SessionId, harness::Delivery};
+use bridge_testkit::{Step, script, within};
+use futures::{StreamExt, stream::BoxStream};
+
+/// Sends a prompt that plays `steps`, and returns the session's events from just before it.
+async fn start_turn(
+    harness: &dyn Harness,
+    session: &SessionId,
+    steps: impl IntoIterator<Item = Step>,
+) -> BoxStream<'static, Event> {
+    let following = harness.follow(session, None).await.unwrap();
+    let request = format!("after-{}", following.state.last_seq);
+    harness.prompt(session, &request, &script(steps), Delivery::NewTurn).await.unwrap();
+    following.live
+}
+
+/// The events up to and with the next `turn/end`.
+async fn rest_of_turn(live: &mut BoxStream<'static, Event>) -> Vec<Event> {
+    let mut events: Vec<Event> = Vec::new();
+    while !events.last().is_some_and(|event| matches!(event.kind, EventKind::TurnEnd { .. })) {
+        events.push(within("an event", live.next()).await.unwrap());
+    }
+    events
+}

@@ -1,0 +1,36 @@
+//! A Harness that the crate starts.
+
+use bridge_core::Harness;
+use bridge_harness::{Connect, Dsh, Launch};
+use bridge_testkit::{Scratch, Step, install};
+
+use crate::{rest_of_turn, start_turn};
+
+fn launch(scratch: &Scratch) -> Launch {
+    Launch {
+        command: Some(install::harness()),
+        home: scratch.dsh_home(),
+        state_dir: scratch.root().join("state"),
+        hidden_env: std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect(),
+        env: scratch.env().into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        ..Launch::default()
+    }
+}
+
+#[tokio::test]
+async fn a_sessions_model_does_not_become_the_default() {
+    let scratch = Scratch::new();
+    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let models = harness.models().await.unwrap();
+    let other = models.available.iter().find(|model| **model != models.default).unwrap();
+    let profile = || std::fs::read(scratch.dsh_home().join("profiles/web/cordis.patch.yml")).unwrap();
+    let before = profile();
+
+    let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
+    harness.select_model(&session, other).await.unwrap();
+    rest_of_turn(&mut start_turn(&*harness, &session, [Step::say("Done.")]).await).await;
+    assert_eq!(scratch.model().agent_requests()[0]["model"], other.model);
+    assert_eq!(harness.models().await.unwrap().default, models.default);
+    harness.stop().await;
+    assert_eq!(profile(), before);
+}
