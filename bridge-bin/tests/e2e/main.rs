@@ -2,9 +2,13 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helper should fail its test at once")]
 
+mod approvals;
 mod commands;
 mod hermes;
 mod mcp;
+mod policy;
+mod queue;
+mod recovery;
 mod serve;
 mod shell;
 mod tasks;

@@ -34,3 +34,29 @@ pub fn assert_failure(reply: &Value, code: &str, words: &str) {
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("not text: {value}"))
 }
+
+/// Submits a task and returns its id.
+pub async fn submit(bridge: &Bridge, arguments: Value) -> Value {
+    let reply = bridge.call("task_inbox", arguments).await;
+    assert!(reply["taskId"].is_string(), "{reply}");
+    reply["taskId"].clone()
+}
+
+/// A task, once it has ended or needs input.
+pub async fn settled(bridge: &Bridge, id: &Value) -> Value {
+    bridge.call("task_result", json!({"taskId": id, "waitMs": 60_000, "attention": false})).await
+}
+
+/// Answers the first approval that a task waits for, and waits for the task.
+pub async fn respond(bridge: &Bridge, task: &Value, outcome: &str) -> Value {
+    let (id, session) = (&task["pending"][0]["approvalId"], &task["pending"][0]["sessionId"]);
+    assert!(id.is_string(), "{task}");
+    let answer = json!({"approvalId": id, "sessionId": session, "outcome": outcome, "waitMs": 60_000});
+    bridge.call("approval_respond", answer).await
+}
+
+/// Kills a test's own managed Harness as a crash would.
+pub fn kill_harness(bridge: &Bridge) {
+    let pid = rustix::process::Pid::from_raw(bridge.harness_pid().unwrap().cast_signed()).unwrap();
+    rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
+}
