@@ -1,7 +1,10 @@
 //! Times the built bridge beside its peers, in one run, and prints the tables of `docs/PERFORMANCE.md`.
 //! Run it as `cargo xtask bench`.
 
+#![expect(clippy::unwrap_used, reason = "a benchmark that goes wrong must stop, not report")]
+
 mod measure;
+mod queue;
 mod tasks;
 
 use std::path::PathBuf;
@@ -21,6 +24,8 @@ struct Args {
 enum Group {
     /// Tasks through the bridge, beside the same turns sent straight to Harness
     Tasks,
+    /// How soon a waiter wakes, and how listing tasks scales
+    Queue,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -28,6 +33,7 @@ async fn main() {
     let Args { bridge, groups } = Args::parse();
     for group in if groups.is_empty() { Group::value_variants() } else { &groups } {
         match group {
+            Group::Queue => queue::run(&bridge).await,
             Group::Tasks => tasks::run(&bridge).await,
         }
     }

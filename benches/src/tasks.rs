@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bridge_testkit::{Bridge, Remote, Scratch, Step, Stream, script};
+use futures::future::join_all;
 use serde_json::json;
 
 use crate::measure::{duel, table};
@@ -39,26 +40,28 @@ async fn through(bridge: &Bridge, cwd: &Path, prompt: &str) {
 pub async fn run(binary: &Path) {
     let scratch = Scratch::new();
     scratch.model().set_recording(false);
-    let bridge = Bridge::builder(binary, &scratch).start().await;
+    let bridge = Bridge::builder(binary, &scratch).settings(json!({"maxAgents": 50})).start().await;
     let harness = Remote::connect(&bridge.harness_link().await).await;
 
-    table("Tasks", &["Warm three-step task", "Bridge", "Straight to Harness", "Added", "Ratio", "Target"]);
-    for (delay_ms, target) in [(100, "1.05"), (0, "")] {
-        let (prompt, cwd) = (three_steps(delay_ms), scratch.project(&format!("bridged-{delay_ms}")));
-        let mut direct = Direct::open(&harness, scratch.project(&format!("direct-{delay_ms}"))).await;
+    table("Tasks", &["Warm three-step tasks", "Bridge", "Straight to Harness", "Added", "Ratio", "Target"]);
+    for (count, delay_ms, rounds, target) in [(1, 100, 30, "1.05"), (1, 0, 30, ""), (50, 100, 6, "1.15")] {
+        let folder =
+            |side: &str, number: usize| scratch.project(&format!("{side}-{count}-{delay_ms}-{number}"));
+        let (prompt, folders): (_, Vec<_>) =
+            (three_steps(delay_ms), (0..count).map(|number| folder("bridged", number)).collect());
+        let mut direct =
+            join_all((0..count).map(|number| Direct::open(&harness, folder("direct", number)))).await;
         let mut race = async |rounds| {
-            duel(
-                rounds,
-                async || through(&bridge, &cwd, &prompt).await,
-                async || direct.turn(&harness, &prompt).await,
-            )
-            .await
+            let ours = async || _ = join_all(folders.iter().map(|cwd| through(&bridge, cwd, &prompt))).await;
+            let theirs =
+                async || _ = join_all(direct.iter_mut().map(|side| side.turn(&harness, &prompt))).await;
+            duel(rounds, ours, theirs).await
         };
-        race(4).await;
-        let (ours, theirs) = race(30).await;
+        race(2).await;
+        let (ours, theirs) = race(rounds).await;
         let (added, ratio) = (ours - theirs, ours / theirs);
         println!(
-            "| Model delay {delay_ms} ms | {ours:.1} ms | {theirs:.1} ms | {added:.1} ms | {ratio:.3} | {target} |"
+            "| {count} at once, model delay {delay_ms} ms | {ours:.1} ms | {theirs:.1} ms | {added:.1} ms | {ratio:.3} | {target} |"
         );
     }
 }
