@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     connection::{Connection, OpenError, Opened},
     link::Link,
-    state_dir,
+    listener, state_dir,
     supervisor::Source,
 };
 
@@ -31,13 +31,22 @@ struct Login {
 
 #[async_trait]
 impl Source for Attached {
-    async fn connect(&mut self, _: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
+    fn first_pid(&self) -> Option<u32> {
+        listener::pid_at(&[Link::parse(&self.link).ok()?.address()?])
+    }
+
+    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
         let link = Link::parse(&self.link)?;
         let origin = link.to_string();
         let file = state_dir::create(&self.state_dir)?.join("cookie.json");
         let kept = state_dir::read_json::<Login>(&file).filter(|login| login.origin == origin);
         let kept = kept.and_then(|login| login.cookie.parse().ok());
-        let opened = Connection::open(&link, kept).await.map_err(|error| match error {
+        let opened = Connection::open(&link, kept).await;
+        // Also if the login failed: its agents can still reach the bridge.
+        let target = link.clone();
+        let pid = tokio::task::spawn_blocking(move || listener::pid_at(&target.resolve())).await;
+        status.lock().pid = pid.ok().flatten();
+        let opened = opened.map_err(|error| match error {
             OpenError::Denied => Failure::new(
                 "harness-login",
                 "cannot log in to Harness",

@@ -1,26 +1,35 @@
 //! [`Harness`] in terms of the Remote API.
 
-use std::path::Path;
+use std::{path::Path, sync::atomic::Ordering};
 
 use async_trait::async_trait;
 use bridge_core::{
     Harness, HarnessError, ModelId, SandboxMode, SessionId,
     harness::{
-        Answer, Delivery, Following, HarnessStatus, Job, Models, Preset, Presets, RequestEvent, Result,
-        SessionState,
+        Answer, Delivery, Following, HarnessMode, HarnessStatus, Job, Models, Preset, Presets, RequestEvent,
+        Result, SessionState,
     },
 };
 use futures::{StreamExt, stream::BoxStream};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::{Dsh, default_model, follow, requests, version, wire};
+use crate::{
+    Dsh, agents,
+    companion::{self, Created},
+    default_model, follow, requests, version, wire,
+};
 
 impl Dsh {
     /// Makes a call whose one argument is `request` and whose value says nothing.
     async fn request(&self, method: &str, request: Value) -> Result<()> {
         self.supervisor.call::<IgnoredAny>(method, &json!({"request": request})).await.map(drop)
     }
+}
+
+fn text_of<'a>(path: &'a Path, call: &str) -> Result<&'a str> {
+    path.to_str()
+        .ok_or_else(|| wire::refused(call, "bad-cwd", format!("{} is not valid UTF-8", path.display())))
 }
 
 #[async_trait]
@@ -72,13 +81,7 @@ impl Harness for Dsh {
 
     async fn create_session(&self, cwd: &Path, preset: Option<&str>) -> Result<SessionId> {
         const CREATE: &str = "session/create";
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Created {
-            session_id: SessionId,
-        }
-        let not_text = || wire::refused(CREATE, "bad-cwd", format!("{} is not valid UTF-8", cwd.display()));
-        let mut request = json!({"cwd": cwd.to_str().ok_or_else(not_text)?});
+        let mut request = json!({"cwd": text_of(cwd, CREATE)?});
         if let Some(preset) = preset {
             request["agentPreset"] = preset.into();
         }
@@ -133,6 +136,20 @@ impl Harness for Dsh {
         }
         let args = json!({"request": {"sessionId": session, "title": title}});
         Ok(self.supervisor.call::<Renamed>("session/rename", &args).await?.title)
+    }
+
+    async fn tool_names(&self, preset: &str) -> Result<Vec<String>> {
+        let dir = &self.state_dir;
+        let names =
+            self.supervisor.repeatable(|it| async move { companion::tool_names(&it, dir, preset).await });
+        let or = "run a task with that preset first, or ";
+        names.await?.ok_or_else(|| companion::needed(dir, "cannot list the tools of", preset, or))
+    }
+
+    async fn attach(&self, session: &SessionId, path: &Path) -> Result<String> {
+        let path = text_of(path, "workspace/create")?;
+        let id = self.supervisor.repeatable(|it| async move { companion::attach(&it, session, path).await });
+        id.await?.ok_or_else(|| companion::needed(&self.state_dir, "cannot attach", session, ""))
     }
 
     async fn prompt(
@@ -202,7 +219,7 @@ impl Harness for Dsh {
     }
 
     async fn busy_subagents(&self, session: &SessionId) -> Result<Vec<SessionId>> {
-        self.supervisor.repeatable(|it| async move { it.subagents.busy(&it.api, session).await }).await
+        self.supervisor.repeatable(|it| async move { it.agents.busy_subagents(&it.api, session).await }).await
     }
 
     async fn interrupt_subagent(&self, parent: &SessionId, child: &SessionId) -> Result<()> {
@@ -221,5 +238,26 @@ impl Harness for Dsh {
         self.supervisor.connection().await?.settle(request_id, requests::outcome(answer)).await?;
         self.supervisor.requests().answered(request_id);
         Ok(())
+    }
+
+    fn loaded_agents(&self) -> Option<usize> {
+        let managed = self.status().mode == HarnessMode::Managed;
+        managed.then(|| self.supervisor.current().map_or(0, |it| it.agents.loaded()))
+    }
+
+    async fn recycle(&self) -> Result<bool> {
+        if self.status().mode == HarnessMode::Attached {
+            return Ok(false);
+        }
+        let _settled = default_model::settled(&self.default_model).await;
+        let connection = self.supervisor.connection().await?;
+        if agents::any_at_work(&connection.api).await? {
+            return Ok(false);
+        }
+        connection.retired.store(true, Ordering::SeqCst);
+        // If it was lost just now, the supervisor may have gone on without seeing the mark.
+        let in_time = !connection.api.lost.is_cancelled();
+        connection.api.lost.cancel();
+        Ok(in_time)
     }
 }

@@ -1,6 +1,9 @@
 //! One login to one Harness process: its unary calls and its socket.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use bridge_core::{HarnessError, harness::Result};
 use reqwest::{
@@ -15,9 +18,10 @@ use tokio_tungstenite::tungstenite;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    agents::Agents,
+    companion::ToolNames,
     link::Link,
     socket::{self, Pump, Socket},
-    subagents::Subagents,
     version::Version,
     wire::{self, RemoteError},
 };
@@ -36,7 +40,10 @@ pub(crate) struct Connection {
     /// Our name on `$events`.
     pub client_id: String,
     pub version: Version,
-    pub subagents: Subagents,
+    pub agents: Agents,
+    pub tool_names: ToolNames,
+    /// Set if its Harness is to be replaced once the connection ends.
+    pub retired: AtomicBool,
 }
 
 /// A connection, and the pump that must run for it to work.
@@ -103,8 +110,20 @@ impl Connection {
         let version = Version::detect(&api).await.map_err(unusable)?;
         let ready = pump.next_event().await.map_err(OpenError::Unreachable)?;
         let Ready { client_id } = wire::parse("$events", ready.get()).map_err(unusable)?;
-        let subagents = Subagents::default();
-        Ok((Arc::new(Self { link: link.clone(), api, socket, client_id, version, subagents }), pump))
+        let (agents, tool_names, retired) = Default::default();
+        Ok((
+            Arc::new(Self {
+                link: link.clone(),
+                api,
+                socket,
+                client_id,
+                version,
+                agents,
+                tool_names,
+                retired,
+            }),
+            pump,
+        ))
     }
 
     /// Gives the outcome of a request on `$events`.

@@ -47,14 +47,16 @@ struct Record {
 }
 
 #[derive(Default, Deserialize)]
-struct Projections {
-    values: Values,
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Projections {
+    pub as_of_seq: i64,
+    pub values: Values,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Values {
-    agent_preset: Option<String>,
+pub(crate) struct Values {
+    pub agent_preset: Option<String>,
     working_directory: Option<PathBuf>,
     permissions: Option<Permissions>,
     model_selection: Option<ModelSelection>,
@@ -97,9 +99,7 @@ pub(crate) async fn follow(
             break;
         }
         max_messages = max_messages.saturating_mul(4);
-        let request = json!({"address": address(session), "throughSeq": cursor, "beforeSeq": first,
-            "maxMessages": max_messages});
-        let page: Page = connection.api.call("session/page", &json!({"request": request})).await?;
+        let page = page(connection, session, cursor, first, max_messages).await?;
         events.splice(..0, page.records.iter().filter_map(decode));
         has_more = page.has_more;
     }
@@ -116,6 +116,38 @@ pub(crate) async fn follow(
     };
     events.retain(|event| after.is_some_and(|after| event.seq > after));
     Ok(Following { state, backlog: events, live: stream::unfold(live, next_event).fuse().boxed() })
+}
+
+/// The tools in the session's last model request up to `through`. The session is not loaded.
+pub(crate) async fn offered_tools(
+    connection: &Connection,
+    session: &SessionId,
+    through: i64,
+) -> Result<Option<Vec<String>>> {
+    let mut before = through.unsigned_abs() + 1;
+    loop {
+        let page = page(connection, session, through, before, 200).await?;
+        let rows = page.records.iter().filter_map(|it| serde_json::from_str(it.event.as_deref()?.get()).ok());
+        if let Some(row) = rows.rev().find(|row: &Value| row["type"] == "request/header") {
+            let tools = row["data"]["header"]["tools"].as_array().into_iter().flatten();
+            return Ok(Some(tools.filter_map(|tool| tool["name"].as_str().map(Into::into)).collect()));
+        }
+        match page.records.iter().find_map(decode) {
+            Some(first) if page.has_more => before = first.seq,
+            _ => return Ok(None),
+        }
+    }
+}
+
+async fn page(
+    it: &Connection,
+    session: &SessionId,
+    through: i64,
+    before: u64,
+    messages: u32,
+) -> Result<Page> {
+    let request = json!({"address": address(session), "throughSeq": through, "beforeSeq": before, "maxMessages": messages});
+    it.api.call("session/page", &json!({"request": request})).await
 }
 
 /// The version of the format of the session's log.

@@ -39,6 +39,7 @@
 //! | `dsh.log`, `dsh.log.1` | the output of this start and of the one before; they hold the link |
 //! | `process.json` | the running Harness: pid, start time and link |
 //! | `patch.yml`, `companion.mjs` | the launch patch and the plugin that it loads |
+//! | `address.json` | where Harness last listened, so that an open Web UI outlasts a restart |
 //! | `cwd/` | Harness's own, empty working folder |
 //! | `dsh-<version>/` | the private installation, if one was needed |
 //! | `cookie.json` | the login to an attached Harness |
@@ -48,20 +49,22 @@
 //! No error or log line holds the link's token, the cookie or a frame. The default feature `no-wire-log`
 //! compiles out the `log` crate's trace level, at which the WebSocket library would print them.
 
+mod agents;
 mod attached;
 mod calls;
+mod companion;
 mod connection;
 mod default_model;
 mod follow;
 mod install;
 mod launch;
 mod link;
+mod listener;
 mod managed;
 mod process;
 mod requests;
 mod socket;
 mod state_dir;
-mod subagents;
 mod supervisor;
 mod version;
 mod wire;
@@ -69,6 +72,7 @@ mod wire;
 use std::{path::PathBuf, sync::Arc};
 
 pub use launch::{Launch, installation_dirs};
+pub use managed::end_leftover;
 
 use crate::supervisor::Supervisor;
 
@@ -81,7 +85,7 @@ pub enum Connect {
     Attached {
         /// The link that `dsh web` printed.
         link: String,
-        /// Where the cookie is kept.
+        /// Where the cookie is kept, and the plugin's files are put for a Harness that lacks it.
         state_dir: PathBuf,
     },
 }
@@ -90,16 +94,20 @@ pub enum Connect {
 pub struct Dsh {
     supervisor: Supervisor,
     default_model: default_model::Lock,
+    state_dir: PathBuf,
 }
 
 impl Dsh {
-    /// Returns at once, and brings Harness up in the background.
+    /// Returns at once, and brings Harness up in the background. The pid of one that already runs is
+    /// known from here on.
     ///
     /// # Panics
     ///
     /// Outside a tokio runtime.
     pub fn start(connect: Connect) -> Arc<Self> {
-        Arc::new(Self { supervisor: Supervisor::start(connect), default_model: Arc::default() })
+        let (Connect::Managed(Launch { state_dir, .. }) | Connect::Attached { state_dir, .. }) =
+            connect.clone();
+        Arc::new(Self { supervisor: Supervisor::start(connect), default_model: Arc::default(), state_dir })
     }
 
     /// Ends a managed Harness and every process under it; leaves an attached one alone. All later calls

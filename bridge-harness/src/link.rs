@@ -1,6 +1,6 @@
 //! The link that `dsh web` prints. Its token is a secret, so it displays as its origin.
 
-use std::fmt;
+use std::{fmt, net::SocketAddr};
 
 use bridge_core::Failure;
 use reqwest::Url;
@@ -28,6 +28,16 @@ impl Link {
         log.split_inclusive('\n')
             .filter(|line| line.starts_with("dsh web:") && line.contains("token=") && line.ends_with('\n'))
             .find_map(|line| Self::parse(line).ok())
+    }
+
+    /// Its address, if that needs no lookup, as in every link that `dsh web` prints by default.
+    pub fn address(&self) -> Option<SocketAddr> {
+        format!("{}:{}", self.0.host_str()?, self.0.port_or_known_default()?).parse().ok()
+    }
+
+    /// All that its host resolves to. Blocks.
+    pub fn resolve(&self) -> Vec<SocketAddr> {
+        self.0.socket_addrs(|| None).unwrap_or_default()
     }
 
     pub fn reveal(&self) -> &str {

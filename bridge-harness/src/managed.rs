@@ -6,6 +6,7 @@ use std::{
     fmt::Display,
     fs::{self, File},
     hash::{DefaultHasher, Hash, Hasher},
+    net::{SocketAddr, TcpListener},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -18,14 +19,13 @@ use bridge_core::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::{
     process::Child,
     time::{sleep, timeout},
 };
 
 use crate::{
-    Launch,
+    Launch, companion,
     connection::{Connection, OpenError, Opened},
     install,
     link::{self, Link},
@@ -37,7 +37,7 @@ use crate::{
 const START_LIMIT: Duration = Duration::from_secs(90);
 /// How long a Harness that runs may fail to answer before it is replaced.
 const REJOIN_LIMIT: Duration = Duration::from_secs(30);
-const COMPANION: &str = include_str!("companion.mjs");
+const ADDRESS: &str = "address.json";
 const RECORD: &str = "process.json";
 const LOG: &str = "dsh.log";
 
@@ -60,8 +60,22 @@ struct Record {
     link: String,
 }
 
+/// Ends a managed Harness that outlived a killed owner, and all that it started. Returns its pid, if it ran.
+///
+/// No [`Dsh`](crate::Dsh) may be using the state folder.
+pub async fn end_leftover(launch: &Launch) -> Option<u32> {
+    let mut managed = Managed::new(launch.clone());
+    let pid = managed.first_pid();
+    managed.end().await;
+    pid
+}
+
 #[async_trait]
 impl Source for Managed {
+    fn first_pid(&self) -> Option<u32> {
+        Some(self.tree.as_ref()?.root()?.pid)
+    }
+
     async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
         status.lock().state = HarnessState::Starting;
         self.launch.state_dir = state_dir::create(&self.launch.state_dir)?;
@@ -74,21 +88,18 @@ impl Source for Managed {
                 return Ok(opened);
             }
             tracing::warn!(pid = process.pid, "Harness has died or does not answer; starting another");
-            status.lock().pid = None;
         }
         self.end().await;
+        status.lock().pid = None;
         let started = self.start(status).await;
         if started.is_err() {
             self.end().await;
+            status.lock().pid = None;
         }
         started
     }
 
     async fn end(&mut self) {
-        // Stopped before the first attempt, it must still end what an earlier bridge left.
-        if self.tree.is_none() && self.adopt().is_err() {
-            return;
-        }
         if let Some(tree) = &mut self.tree {
             tree.end().await;
         }
@@ -99,7 +110,10 @@ impl Source for Managed {
 
 impl Managed {
     pub fn new(launch: Launch) -> Self {
-        Self { launch, tree: None, running: None, child: None }
+        let mut managed = Self { launch, tree: None, running: None, child: None };
+        // With no folder there is nothing to adopt, and the first attempt reports any other fault.
+        let _ = managed.adopt();
+        managed
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -133,7 +147,7 @@ impl Managed {
         let built = program.metadata().and_then(|file| file.modified()).ok();
         let home = std::path::absolute(home).ok();
         let mut hasher = DefaultHasher::new();
-        (program.canonicalize().ok(), built, home, args, hidden_env, added, inherited, COMPANION)
+        (program.canonicalize().ok(), built, home, args, hidden_env, added, inherited, companion::SOURCE)
             .hash(&mut hasher);
         format!("{:016x}", hasher.finish())
     }
@@ -191,8 +205,9 @@ impl Managed {
         };
         let record = Record { process, owner, settings: self.settings(&program), link: link.reveal().into() };
         state_dir::write_json(&self.file(RECORD), &record)?;
+        state_dir::write_json(&self.file(ADDRESS), &link.address())?;
         self.running = Some((process, link));
-        opened.0.subagents.none_yet();
+        opened.0.agents.none_yet();
         Ok(opened)
     }
 }
@@ -210,14 +225,16 @@ async fn rejoin(process: Identity, link: &Link) -> Option<Opened> {
     None
 }
 
+/// The port of the last start if it is free, since a browser's login holds for one port; else 0, for any.
+fn port(dir: &Path) -> u16 {
+    let last = state_dir::read_json::<SocketAddr>(&dir.join(ADDRESS));
+    last.filter(|address| TcpListener::bind(address).is_ok()).map_or(0, |address| address.port())
+}
+
 /// Writes the files that Harness starts with, and gives its command line.
 fn command(launch: &Launch, program: &Path, log: &Path) -> Result<tokio::process::Command, Failure> {
     let dir = &launch.state_dir;
-    let (patch, companion) = (dir.join("patch.yml"), dir.join("companion.mjs"));
-    state_dir::write(&companion, COMPANION.as_bytes())?;
-    // JSON is YAML, and quotes any path.
-    let entry = json!({"id": "bridge-companion", "name": companion.to_string_lossy()});
-    state_dir::write_json(&patch, &json!([{"insert": [entry]}]))?;
+    let patch = companion::write_patch(dir)?;
 
     // A file, because a pipe would break when the bridge is killed.
     let _ = fs::rename(log, log.with_extension("log.1"));
@@ -227,7 +244,7 @@ fn command(launch: &Launch, program: &Path, log: &Path) -> Result<tokio::process
     let mut command = launch.command_for(program);
     command.args(["--profile", "web", "--patch"]).arg(patch).args(&launch.args).arg("--no-open");
     if !launch.args.iter().any(|arg| arg == "--port" || arg.starts_with("--port=")) {
-        command.args(["--port", "0"]);
+        command.args(["--port", &port(dir).to_string()]);
     }
     command.current_dir(state_dir::create(&dir.join("cwd"))?);
     command.stdout(output.try_clone().map_err(unwritable(log))?).stderr(output);

@@ -77,6 +77,10 @@ impl Tree {
         &self.owner
     }
 
+    pub fn root(&self) -> Option<Identity> {
+        self.root
+    }
+
     pub fn set_root(&mut self, root: Identity) {
         self.root = Some(root);
         self.members.insert(root);

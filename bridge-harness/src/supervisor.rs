@@ -1,6 +1,10 @@
 //! The one task that owns the process and the socket, and the handle through which calls reach them.
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{
+    ops::Deref,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -37,6 +41,9 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 /// Where connections come from.
 #[async_trait]
 pub(crate) trait Source: Send {
+    /// The process of a Harness that ran before the first attempt.
+    fn first_pid(&self) -> Option<u32>;
+
     /// One attempt, which may be dropped at any point.
     async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> std::result::Result<Opened, Failure>;
 
@@ -82,8 +89,13 @@ impl Supervisor {
                 (HarnessMode::Attached, Box::new(Attached { link, state_dir }))
             }
         };
-        let status =
-            HarnessStatus { state: HarnessState::Starting, version: None, mode, pid: None, error: None };
+        let status = HarnessStatus {
+            state: HarnessState::Starting,
+            version: None,
+            mode,
+            pid: source.first_pid(),
+            error: None,
+        };
         let shared =
             Arc::new(Shared { status: status.into(), latest: None.into(), requests: Requests::default() });
         let (sender, waiters) = mpsc::unbounded_channel();
@@ -97,6 +109,7 @@ impl Supervisor {
             shared.requests.close();
             source.end().await;
             drop(source);
+            shared.status.lock().pid = None;
             shared.went_down(&stopped_failure());
         });
         supervisor
@@ -116,12 +129,18 @@ impl Shared {
         loop {
             match source.connect(&self.status).await {
                 Ok(opened) => {
-                    let since = Instant::now();
+                    let (since, connection) = (Instant::now(), opened.0.clone());
                     asked = self.serve(opened, asked, &mut waiters).await;
+                    if connection.retired.load(Ordering::SeqCst) {
+                        source.end().await;
+                        continue;
+                    }
                     if since.elapsed() > STABLE {
                         pauses = BACKOFF.build();
                     }
-                    sleep(pauses.next().unwrap_or_default()).await;
+                    let pause = pauses.next().unwrap_or_default();
+                    tracing::info!("trying Harness again in {} ms", pause.as_millis());
+                    sleep(pause).await;
                 }
                 Err(failure) => {
                     if self.went_down(&failure) {
@@ -148,13 +167,6 @@ impl Shared {
         waiters: &mut mpsc::UnboundedReceiver<Waiter>,
     ) -> Option<Waiter> {
         let lost = &connection.api.lost;
-        tracing::info!(at = %connection.link, "Harness is ready");
-        *self.latest.lock() = Some(connection.clone());
-        {
-            let mut status = self.status.lock();
-            (status.state, status.version, status.error) =
-                (HarnessState::Ready, connection.version.name(), None);
-        }
         let read = async {
             loop {
                 match pump.next_event().await {
@@ -164,6 +176,12 @@ impl Shared {
             }
         };
         let hand_out = async {
+            // Beside the reading, since a long listing must not delay the pongs.
+            let managed = self.status.lock().mode == HarnessMode::Managed;
+            if managed && let Err(error) = connection.agents.complete(&connection.api).await {
+                tracing::warn!(%error, "cannot count the agents that Harness holds");
+            }
+            self.came_up(&connection);
             while !lost.is_cancelled() {
                 if let Some(waiter) = asked.take() {
                     let _ = waiter.send(Ok(connection.clone()));
@@ -179,14 +197,25 @@ impl Shared {
         lost.cancel();
         self.status.lock().state = HarnessState::Starting;
         self.requests.publish(RequestEvent::Reset);
-        tracing::warn!(cause, "lost the connection to Harness");
+        if connection.retired.load(Ordering::SeqCst) {
+            tracing::info!("restarting Harness to free its idle agents");
+        } else {
+            tracing::warn!(cause, "lost the connection to Harness");
+        }
         asked
+    }
+
+    fn came_up(&self, connection: &Arc<Connection>) {
+        tracing::info!(at = %connection.link, "Harness is ready");
+        *self.latest.lock() = Some(connection.clone());
+        let mut status = self.status.lock();
+        (status.state, status.version, status.error) = (HarnessState::Ready, connection.version.name(), None);
     }
 
     /// Returns whether the cause is news.
     fn went_down(&self, failure: &Failure) -> bool {
         let mut status = self.status.lock();
-        (status.state, status.pid) = (HarnessState::Down, None);
+        status.state = HarnessState::Down;
         status.error.replace(failure.error.clone()).as_ref() != Some(&failure.error)
     }
 }

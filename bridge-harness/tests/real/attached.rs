@@ -1,14 +1,14 @@
 //! A Harness that the test runs, joined by its link.
 
-use std::sync::Arc;
+use std::{os::unix::fs::MetadataExt, sync::Arc};
 
-use bridge_core::{Event, Harness};
+use bridge_core::{Event, Harness, ModelId};
 use bridge_harness::{Connect, Dsh};
-use bridge_testkit::{Scratch, Step, within};
+use bridge_testkit::{Scratch, Step, is_running, within};
 use futures::StreamExt;
 use serde_json::json;
 
-use crate::{proxy::Proxy, rest_of_turn, start_turn};
+use crate::{proxy::Proxy, rest_of_turn, start_turn, stuck_subagent, unavailable};
 
 fn attach(scratch: &Scratch, link: String) -> Arc<Dsh> {
     Dsh::start(Connect::Attached { link, state_dir: scratch.root().join("state") })
@@ -53,4 +53,70 @@ async fn following_has_no_gap_and_no_repeat_over_a_cut_socket_and_over_pages() {
         assert_eq!(seqs(&paged.backlog), Vec::from_iter(after + 1..=paged.state.last_seq));
     }
     assert_eq!(remote.projections(session.as_str()).await["sessionStats"]["steps"], 46);
+}
+
+#[tokio::test]
+async fn the_users_default_model_survives_concurrent_selections() {
+    let scratch = Scratch::new();
+    let server = bridge_testkit::Dsh::start(&scratch).await;
+    let (remote, harness) = (server.remote().await, attach(&scratch, server.link().into()));
+    let models = harness.models().await.unwrap();
+    let other = models.available.iter().find(|model| **model != models.default).unwrap();
+    let profile =
+        || std::fs::read_to_string(scratch.dsh_home().join("profiles/web/cordis.patch.yml")).unwrap();
+    let own = async || {
+        let settings = remote.call("settings/describe", json!({})).await;
+        let mut all = settings["namespaces"].as_array().unwrap().iter();
+        all.find(|it| it["ns"] == "agent-default-model").unwrap()["user"].clone()
+    };
+    let select = async |model: &ModelId| {
+        let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
+        harness.select_model(&session, model).await.unwrap();
+        rest_of_turn(&mut start_turn(&*harness, &session, [Step::say("Done.")]).await).await;
+        assert_eq!(harness.inspect(&session).await.unwrap().model.as_ref(), Some(model));
+    };
+
+    tokio::join!(select(other), select(&models.default), select(other));
+    assert_eq!(own().await, json!({}));
+    assert!(!profile().contains("agent-default-model"), "{}", profile());
+
+    let chosen = json!({"provider": other.provider, "model": other.model, "reasoningEffort": "low"});
+    remote.call("settings/replace", json!({"ns": "agent-default-model", "section": chosen})).await;
+    let before = profile();
+    tokio::join!(select(&models.default), select(other), select(&models.default));
+    assert_eq!((own().await, profile()), (chosen, before));
+}
+
+#[tokio::test]
+async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
+    let scratch = Scratch::new();
+    let mut server = bridge_testkit::Dsh::start(&scratch).await;
+    let (link, port) = (server.link().to_owned(), server.port());
+    let token = link.split_once("token=").unwrap().1;
+    let stranger =
+        || Dsh::start(Connect::Attached { link: link.clone(), state_dir: scratch.root().join("new") });
+    let harness = attach(&scratch, link.clone());
+    let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
+    let steps = [stuck_subagent(), Step::say("Started.")];
+    rest_of_turn(&mut start_turn(&*harness, &session, steps).await).await;
+    assert_eq!(scratch.root().join("state/cookie.json").metadata().unwrap().mode() & 0o777, 0o600);
+
+    // A client that comes later still learns of the sub-agent.
+    scratch.model().wait_for_gate("never").await;
+    let late = Dsh::start(Connect::Attached { link: link.clone(), state_dir: scratch.root().join("late") });
+    assert_eq!(late.busy_subagents(&session).await.unwrap().len(), 1);
+    late.stop().await;
+
+    server.stop().await;
+    let unreachable = unavailable(&*stranger()).await;
+    let (state, server) =
+        tokio::join!(harness.inspect(&session), bridge_testkit::Dsh::start_on(&scratch, port));
+    assert_eq!(state.unwrap().cwd, scratch.project("app"));
+    let denied = unavailable(&*stranger()).await;
+    assert_eq!([&*unreachable.code, &*denied.code], ["harness-unreachable", "harness-login"]);
+    assert!(!unreachable.error.contains(token) && !denied.error.contains(token));
+
+    harness.stop().await;
+    assert!(is_running(server.pid()));
+    attach(&scratch, link).presets().await.unwrap();
 }

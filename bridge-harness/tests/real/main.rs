@@ -2,11 +2,14 @@
 
 #![expect(clippy::unwrap_used, reason = "a test's helper should fail its test at once")]
 
+mod agents;
 mod attached;
+mod lifecycle;
 mod managed;
 mod proxy;
+mod startup;
 
-use bridge_core::{Event, EventKind, Harness, SessionId, harness::Delivery};
+use bridge_core::{Event, EventKind, Failure, Harness, HarnessError, SessionId, harness::Delivery};
 use bridge_testkit::{Step, script, within};
 use futures::{StreamExt, stream::BoxStream};
 
@@ -29,4 +32,18 @@ async fn rest_of_turn(live: &mut BoxStream<'static, Event>) -> Vec<Event> {
         events.push(within("an event", live.next()).await.unwrap());
     }
     events
+}
+
+/// Why a call finds no Harness.
+async fn unavailable(harness: &dyn Harness) -> Failure {
+    match within("the call to fail", harness.presets()).await {
+        Err(HarnessError::Unavailable(failure)) => failure,
+        other => panic!("expected no Harness, got {other:?}"),
+    }
+}
+
+/// Starts a sub-agent that waits at the gate `never`.
+fn stuck_subagent() -> Step {
+    let prompt = script([Step::say("Late.").after_gate("never")]);
+    Step::tool("subagent", serde_json::json!({"description": "Wait", "prompt": prompt}))
 }

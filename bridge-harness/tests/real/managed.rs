@@ -1,12 +1,12 @@
 //! A Harness that the crate starts.
 
-use bridge_core::Harness;
+use bridge_core::{Harness, SandboxMode};
 use bridge_harness::{Connect, Dsh, Launch};
 use bridge_testkit::{Scratch, Step, install};
 
 use crate::{rest_of_turn, start_turn};
 
-fn launch(scratch: &Scratch) -> Launch {
+pub fn launch(scratch: &Scratch) -> Launch {
     Launch {
         command: Some(install::harness()),
         home: scratch.dsh_home(),
@@ -33,4 +33,19 @@ async fn a_sessions_model_does_not_become_the_default() {
     assert_eq!(harness.models().await.unwrap().default, models.default);
     harness.stop().await;
     assert_eq!(profile(), before);
+}
+
+#[tokio::test]
+async fn the_tier_of_a_users_own_permission_preset_is_read_from_the_log() {
+    let scratch = Scratch::new();
+    let patch = scratch.root().join("own.yml");
+    let config = "{defaultPreset: mine, presets: {mine: {sandbox: read-only, approval: never}}}";
+    std::fs::write(&patch, format!("- {{id: permission, config: {config}}}")).unwrap();
+    let args = vec!["--patch".into(), patch.display().to_string()];
+    let harness = Dsh::start(Connect::Managed(Launch { args, ..launch(&scratch) }));
+    let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
+    rest_of_turn(&mut start_turn(&*harness, &session, [Step::say("Done.")]).await).await;
+    assert_eq!(harness.inspect(&session).await.unwrap().sandbox, Some(SandboxMode::ReadOnly));
+    assert!(harness.set_sandbox(&session, SandboxMode::WorkspaceWrite).await.is_err());
+    harness.stop().await;
 }

@@ -11,7 +11,7 @@ use tokio::{
 
 pub struct Proxy {
     pub port: u16,
-    relays: Arc<Mutex<JoinSet<std::io::Result<(u64, u64)>>>>,
+    relays: Arc<Mutex<JoinSet<std::io::Result<()>>>>,
 }
 
 impl Proxy {
@@ -23,7 +23,7 @@ impl Proxy {
             while let Ok((mut client, _)) = listener.accept().await {
                 relays.lock().spawn(async move {
                     let mut server = TcpStream::connect(("127.0.0.1", target)).await?;
-                    copy_bidirectional(&mut client, &mut server).await
+                    copy_bidirectional(&mut client, &mut server).await.map(drop)
                 });
             }
         });

@@ -1,0 +1,113 @@
+//! Which agents Harness holds, and which sub-agents are at work.
+//!
+//! Harness unloads a sub-agent when it has nothing left to do or wait for, and announces that only after
+//! it has told the parent. So "loaded" means busy, and leaves no moment at which both look idle.
+
+use std::collections::BTreeMap;
+
+use bridge_core::{SessionId, harness::Result};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{json, value::RawValue};
+use tokio::sync::OnceCell;
+
+use crate::{connection::Api, follow::Projections};
+
+#[derive(Default)]
+pub(crate) struct Agents {
+    /// An unloaded one stays as `false`, so that an older listing cannot revive it.
+    loaded: Mutex<BTreeMap<SessionId, bool>>,
+    /// Each sub-agent's parent, or `None` once it is unloaded.
+    parents: Mutex<BTreeMap<SessionId, Option<SessionId>>>,
+    /// Set when those from before this connection are known too.
+    complete: OnceCell<()>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Row {
+    pub session_id: SessionId,
+    parent_session_id: Option<SessionId>,
+    pub origin: Option<String>,
+    /// 0.1.x does not say.
+    agent_available: Option<bool>,
+    #[serde(default)]
+    running: bool,
+    #[serde(default)]
+    pub blank: bool,
+    #[serde(default)]
+    pub updated_at: f64,
+    pub projections: Option<Projections>,
+}
+
+impl Row {
+    fn is_loaded(&self) -> bool {
+        self.agent_available == Some(true) || self.running
+    }
+
+    fn is_loaded_subagent(&self) -> bool {
+        self.origin.as_deref() == Some("subagent") && self.is_loaded()
+    }
+}
+
+impl Agents {
+    /// A Harness that has just started has none, which spares listing all of its sessions.
+    pub fn none_yet(&self) {
+        let _ = self.complete.set(());
+    }
+
+    pub fn observe(&self, event: &str, argument: Option<&RawValue>) {
+        let argument = argument.map_or("", RawValue::get);
+        if event == "api-session/added"
+            && let Ok(row) = serde_json::from_str::<Row>(argument)
+        {
+            self.loaded.lock().insert(row.session_id.clone(), row.agent_available != Some(false));
+            if row.is_loaded_subagent() {
+                self.parents.lock().insert(row.session_id, row.parent_session_id);
+            }
+        } else if event == "api-session/removed"
+            && let Ok(id) = serde_json::from_str::<SessionId>(argument)
+        {
+            self.loaded.lock().insert(id.clone(), false);
+            self.parents.lock().insert(id, None);
+        }
+    }
+
+    pub fn loaded(&self) -> usize {
+        self.loaded.lock().values().filter(|loaded| **loaded).count()
+    }
+
+    pub async fn busy_subagents(&self, api: &Api, parent: &SessionId) -> Result<Vec<SessionId>> {
+        self.complete(api).await?;
+        let parents = self.parents.lock();
+        Ok(parents.iter().filter(|(_, of)| of.as_ref() == Some(parent)).map(|(id, _)| id.clone()).collect())
+    }
+
+    /// Learns of those from before this connection, once.
+    pub async fn complete(&self, api: &Api) -> Result<()> {
+        let learn = async || {
+            for row in list(api).await?.into_iter().filter(Row::is_loaded) {
+                self.loaded.lock().entry(row.session_id.clone()).or_insert(true);
+                if row.is_loaded_subagent() {
+                    self.parents.lock().entry(row.session_id).or_insert(row.parent_session_id);
+                }
+            }
+            Ok(())
+        };
+        self.complete.get_or_try_init(learn).await.copied()
+    }
+}
+
+/// Every session, stored ones too.
+pub(crate) async fn list(api: &Api) -> Result<Vec<Row>> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<Row>,
+    }
+    Ok(api.call::<List>("session/list", &json!({"_request": {}})).await?.items)
+}
+
+/// Whether a turn runs in any session, or a sub-agent is about to start one.
+pub(crate) async fn any_at_work(api: &Api) -> Result<bool> {
+    Ok(list(api).await?.iter().any(|row| row.running || row.is_loaded_subagent()))
+}

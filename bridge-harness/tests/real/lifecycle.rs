@@ -1,0 +1,86 @@
+//! A managed Harness through crashes, its own and its owner's.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
+
+use bridge_core::{
+    EventKind, Harness, SandboxMode, SessionId, TurnEnd,
+    harness::{HarnessState, RequestEvent},
+};
+use bridge_harness::{Connect, Dsh, Launch};
+use bridge_testkit::{Scratch, Step, eventually, is_running, within};
+use futures::StreamExt;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{managed::launch, rest_of_turn, start_turn, unavailable};
+
+/// Has an unconfined agent leave a detached process behind, run through `wrapper`.
+async fn leave_daemon(harness: &Dsh, project: &Path, wrapper: &str) -> (SessionId, u32) {
+    let session = harness.create_session(project, None).await.unwrap();
+    harness.set_sandbox(&session, SandboxMode::DangerFullAccess).await.unwrap();
+    let daemon = format!(
+        "({wrapper} setsid sh -c 'echo $$ >pid; exec sleep 600' >/dev/null 2>&1 &); \
+         until [ -s pid ]; do sleep 0.01; done"
+    );
+    rest_of_turn(&mut start_turn(harness, &session, [Step::bash(daemon), Step::say("Done.")]).await).await;
+    let pid = fs::read_to_string(project.join("pid")).unwrap().trim().parse().unwrap();
+    assert!(is_running(pid));
+    (session, pid)
+}
+
+/// Starts Harness from an owner that then never runs again, as if killed. Returns Harness's pid.
+fn abandon(launch: Launch) -> u32 {
+    let owner = std::thread::spawn(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let harness = runtime.block_on(async { Dsh::start(Connect::Managed(launch)) });
+        runtime.block_on(harness.presets()).unwrap();
+        let pid = harness.status().pid.unwrap();
+        std::mem::forget((harness, runtime));
+        pid
+    });
+    owner.join().unwrap()
+}
+
+#[tokio::test]
+async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
+    let scratch = Scratch::new();
+    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let (session, stray) = leave_daemon(&harness, &scratch.project("first"), "").await;
+    let mut requests = harness.requests();
+    let live = start_turn(&*harness, &session, [Step::say("Late.").after_gate("never")]).await;
+    scratch.model().wait_for_gate("never").await;
+
+    let first = harness.status().pid.unwrap();
+    kill_process(Pid::from_raw(first.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+    within("the stream to end", live.count()).await;
+    assert_eq!(within("the reset", requests.next()).await, Some(RequestEvent::Reset));
+    eventually("a restart", async || (harness.status().state == HarnessState::Ready).then_some(())).await;
+    assert!(!is_running(stray));
+    let again = harness.follow(&session, Some(0)).await.unwrap();
+    assert_eq!((again.state.turn_open, again.state.sandbox), (false, Some(SandboxMode::DangerFullAccess)));
+    let interrupted = EventKind::TurnEnd { turn: 2, reason: TurnEnd::Interrupted };
+    assert!(again.backlog.iter().any(|event| event.kind == interrupted));
+
+    // With an empty environment, only its ancestry shows whose it is.
+    let (_, daemon) = leave_daemon(&harness, &scratch.project("second"), "env -i PATH=\"$PATH\"").await;
+    let second = harness.status().pid.unwrap();
+    assert_ne!(first, second);
+    harness.stop().await;
+    assert!(!is_running(second) && !is_running(daemon));
+    assert_eq!(unavailable(&*harness).await.code, "harness-stopped");
+    assert_eq!(within("the requests to end", requests.next()).await, None);
+}
+
+#[tokio::test]
+async fn a_harness_that_outlived_its_owner_is_adopted_or_replaced() {
+    let scratch = Scratch::new();
+    let outdated = abandon(Launch { args: vec!["--port=0".into()], ..launch(&scratch) });
+    let current = abandon(launch(&scratch));
+    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let (_, daemon) = leave_daemon(&harness, &scratch.project("app"), "env -i PATH=\"$PATH\"").await;
+    assert!(!is_running(outdated));
+    assert_eq!(harness.status().pid, Some(current));
+    let mode = |name| scratch.root().join("state").join(name).metadata().unwrap().mode() & 0o777;
+    assert_eq!(["", "dsh.log", "process.json"].map(mode), [0o700, 0o600, 0o600]);
+    harness.stop().await;
+    assert!(!is_running(current) && !is_running(daemon));
+}
