@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{call, run, serve};
+use crate::commands::{call, run, serve, tasks, wait};
 
 /// Lets Hermes hand coding tasks to DeepSeek Harness, over MCP
 #[derive(Parser)]
@@ -28,8 +28,33 @@ pub enum Command {
     Stop,
     /// Show how the server and Harness are doing; exits 1 if no server runs
     Status,
-    /// Run a task in this folder and wait for its end; exits 1 if it failed
+    /// Run a task in this folder and wait for its end; exits 1 if it failed, 3 if it needs input
+    ///
+    /// On a terminal it shows progress and asks about approvals and questions. Ctrl-C cancels the task.
     Run(run::Args),
+    /// Wait until a task ends or needs input; exits 1 if it failed or was cancelled, 3 if it needs input
+    Wait(wait::Args),
+    /// List tasks, newest first
+    Tasks(tasks::Args),
+    /// Stop a task; its changes and its session stay
+    Cancel {
+        /// As `tasks` shows it
+        task_id: String,
+    },
+    /// Show the approvals and questions that agents wait for
+    Approvals,
+    /// Allow one call to leave the sandbox; exits 1 if it is no longer pending
+    Approve {
+        /// As `approvals` shows it
+        approval_id: String,
+    },
+    /// Refuse a call; exits 1 if it is no longer pending
+    Reject {
+        /// As `approvals` shows it
+        approval_id: String,
+    },
+    /// Print the link to Harness's Web UI; keep it secret, since it gives control of Harness
+    Ui,
     /// Call any tool; exits 1 if the reply has an error
     Call(call::Args),
 }

@@ -1,6 +1,9 @@
 //! Calls tools over the server's private socket.
 
-use std::error::Error;
+use std::{
+    error::Error,
+    time::{Duration, Instant},
+};
 
 use bridge_core::Failure;
 use bytes::Bytes;
@@ -15,6 +18,11 @@ use crate::{
     socket,
     state::{Fingerprint, LOG, StateDir},
 };
+
+const NO_REPLY: &str = "no-reply";
+/// How long a server may be away before a wait gives up.
+const RESTART_PATIENCE: Duration = Duration::from_secs(600);
+const RESTART_POLL: Duration = Duration::from_millis(100);
 
 pub struct Client<'a> {
     state: StateDir<'a>,
@@ -47,12 +55,40 @@ impl<'a> Client<'a> {
     pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, Failure> {
         let reply = self.exchange(tool, arguments).await.map_err(|error| {
             let fix = format!("it may have stopped, see {}", self.state.0.join(LOG).display());
-            Failure::new("no-reply", "no reply from the server", tool, error, fix)
+            Failure::new(NO_REPLY, "no reply from the server", tool, error, fix)
         })?;
         match serde_json::from_value(reply.clone()) {
-            Ok(failure) if reply.get("status").is_none() => Err(failure),
+            Ok(failure) if reply.get("status").or(reply.get("receipt")).is_none() => Err(failure),
             _ => Ok(reply),
         }
+    }
+
+    /// A call that is safe to repeat, and so outlasts a restart. It starts no server, which would undo `stop`.
+    pub async fn read(&self, tool: &str, arguments: Value) -> Result<Value, Failure> {
+        let mut lost_at = None;
+        loop {
+            match self.call(tool, arguments.clone()).await {
+                Err(failure) if failure.code == NO_REPLY => {
+                    let lost_at = lost_at.get_or_insert_with(|| {
+                        output::note(
+                            "note: the server has gone; tasks are kept, and this waits for its return",
+                        );
+                        Instant::now()
+                    });
+                    if lost_at.elapsed() > RESTART_PATIENCE {
+                        return Err(failure);
+                    }
+                    tokio::time::sleep(RESTART_POLL).await;
+                }
+                reply => return reply,
+            }
+        }
+    }
+
+    /// A task, with its result at the top level. The needs of other tasks are left to their own callers.
+    pub async fn task(&self, id: &Value, wait_ms: u64) -> Result<Value, Failure> {
+        let arguments = json!({"taskId": id, "waitMs": wait_ms, "attention": false});
+        self.read("task_result", arguments).await.map(bridge_mcp::lift_result)
     }
 
     async fn exchange(&self, tool: &str, arguments: Value) -> Result<Value, Box<dyn Error>> {

@@ -1,6 +1,9 @@
 //! All that commands print. Agents write much of it, so no control character reaches the terminal.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use bridge_core::Failure;
 use serde_json::{Value, json};
@@ -21,6 +24,16 @@ impl Output {
             note(&format!("error: cannot write the output: {error}"));
             std::process::exit(1);
         }
+    }
+
+    /// Reports the reply of a tool that acts, which either has an `error` or did what `done` says.
+    pub fn receipt(self, reply: &Value, done: &str) -> ExitCode {
+        let error = reply.get("error");
+        match error {
+            Some(error) if !self.json => note(&format!("error: {}", plain(error))),
+            _ => self.show(reply, |_| done.into()),
+        }
+        if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
 
     pub fn failure(self, failure: &Failure) {
@@ -47,6 +60,17 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
+/// A list of a reply, where an empty one is left out.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The parts that are not empty, with a blank line between them.
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    let parts = parts.into_iter().map(|part| part.trim_end().to_owned());
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
 /// Aligned `label  value` lines, without those whose value is empty.
 pub fn fields(rows: &[(&str, String)]) -> String {
     let rows = rows.iter().filter(|(_, value)| !value.is_empty());
@@ -60,18 +84,36 @@ fn print(mut stream: impl Write, text: &str) -> io::Result<()> {
     stream.write_all(inert(text.trim_end()).as_bytes())
 }
 
-/// `text` as whole lines, with control characters spelled as JSON spells them, so that JSON stays valid.
+/// `text` as whole lines that cannot steer a terminal.
 fn inert(text: &str) -> String {
+    text.lines().map(|line| spelled(line, |c| steers(c) && c != '\t') + "\n").collect()
+}
+
+/// `text` for a table's cell or a line of progress.
+pub fn one_line(text: &str) -> String {
+    spelled(text, steers)
+}
+
+/// A line that the user must judge, with every character that prints as nothing spelled out.
+pub fn exact(line: &str) -> String {
+    spelled(line, |c| c != '\t' && (steers(c) || (!c.is_ascii() && c.escape_debug().len() > 1)))
+}
+
+/// Control characters, and those that reorder bidirectional text.
+fn steers(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells the chosen characters as JSON does, so that JSON stays valid.
+fn spelled(text: &str, chosen: impl Fn(char) -> bool) -> String {
     let mut safe = String::with_capacity(text.len() + 1);
-    for line in text.lines() {
-        for c in line.chars() {
-            if c.is_control() && c != '\t' {
-                safe += &format!("\\u{:04x}", u32::from(c));
-            } else {
-                safe.push(c);
-            }
+    for c in text.chars() {
+        if chosen(c) {
+            safe.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            safe.push(c);
         }
-        safe.push('\n');
     }
     safe
 }
@@ -83,7 +125,8 @@ mod tests {
     #[test]
     fn control_characters_become_text() {
         assert_eq!(inert("a\x1b[2J\u{9b}\rb\r\n\t汉"), "a\\u001b[2J\\u009b\\u000db\n\t汉\n");
-        let value = json!("\x1b\u{9b}\x7f\n");
+        let value = json!("\x1b\u{9b}\x7f\n\u{202e}");
+        assert!(inert(&value.to_string()).is_ascii());
         assert_eq!(serde_json::from_str::<Value>(&inert(&value.to_string())).unwrap(), value);
     }
 

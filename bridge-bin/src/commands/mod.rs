@@ -1,12 +1,18 @@
 //! One module for each command.
 
+mod approvals;
 pub mod call;
+mod prompt;
+mod report;
 pub mod run;
 pub mod serve;
 mod status;
 mod stop;
+pub mod tasks;
+mod ui;
+pub mod wait;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use bridge_core::Failure;
 use tokio::runtime::Builder;
@@ -17,6 +23,8 @@ use crate::{
     output::Output,
     settings::Config,
 };
+
+const INSTALLING: &str = "Installing DeepSeek Harness. This happens once, and can take a few minutes.";
 
 type Outcome = Result<ExitCode, Failure>;
 
@@ -33,6 +41,13 @@ pub fn execute(cli: Cli, output: Output) -> Outcome {
             Command::Stop => stop::execute(&config, output).await,
             Command::Status => status::execute(&config, output).await,
             Command::Run(args) => run::execute(args, &config, output).await,
+            Command::Wait(args) => wait::execute(args, &config, output).await,
+            Command::Tasks(args) => tasks::list(args, &config, output).await,
+            Command::Cancel { task_id } => tasks::cancel(&task_id, &config, output).await,
+            Command::Approvals => approvals::list(&config, output).await,
+            Command::Approve { approval_id } => approvals::answer(&approval_id, true, &config, output).await,
+            Command::Reject { approval_id } => approvals::answer(&approval_id, false, &config, output).await,
+            Command::Ui => ui::execute(&config, output).await,
             Command::Call(args) => call::execute(args, &config, output).await,
         }
     });
@@ -42,6 +57,22 @@ pub fn execute(cli: Cli, output: Output) -> Outcome {
 
 fn exit_code(success: bool) -> ExitCode {
     if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// A folder as the server needs it: that would read a relative path from its default folder, but expands `~`.
+fn folder(mut path: PathBuf) -> Result<String, Failure> {
+    if !path.starts_with("~") {
+        path = std::path::absolute(&path).map_err(failure::file("cannot find the folder", &path))?;
+    }
+    path.into_os_string().into_string().map_err(|path| {
+        Failure::new(
+            "invalid-argument",
+            "invalid folder",
+            path.display(),
+            "its name is not UTF-8",
+            "rename it",
+        )
+    })
 }
 
 /// The argument itself, or standard input for `-`, since an argument can hold only 128 KiB.

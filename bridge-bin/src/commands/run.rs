@@ -1,22 +1,24 @@
 //! `run`: one task, from this folder to its end.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{num::NonZeroU64, path::PathBuf};
 
 use bridge_core::{Failure, SandboxMode};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Outcome, exit_code, text_or_stdin};
+use super::{Outcome, folder, prompt::Prompt, report, text_or_stdin};
 use crate::{
     client::Client,
     failure,
-    output::{self, Output, plain},
+    output::{self, Output},
     settings::Config,
 };
 
-/// How soon the user hears that Harness is being installed.
-const QUEUED_WAIT_MS: u64 = 500;
+/// How often the progress is renewed. A task's end is seen at once.
+const REFRESH_MS: u64 = 200;
 const INTERRUPTED: u8 = 130;
 
 /// Serializes as the arguments of `agent_run`.
@@ -30,6 +32,7 @@ pub struct Args {
     context: Option<String>,
     /// The folder to work in [default: this one, or that of --session-id]
     #[arg(long, value_name = "FOLDER")]
+    #[serde(skip)]
     cwd: Option<PathBuf>,
     /// Continue this session
     #[arg(long, alias = "session", value_name = "ID")]
@@ -50,71 +53,87 @@ pub struct Args {
     /// Start a new session
     #[arg(long)]
     fresh: bool,
+    /// Stop the task after this many milliseconds
+    #[arg(long, value_name = "MS")]
+    timeout_ms: Option<NonZeroU64>,
+    /// Stop it after this many model calls
+    #[arg(long, value_name = "N")]
+    max_steps: Option<NonZeroU64>,
+    /// Stop it after this many uncached input and output tokens
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<NonZeroU64>,
+    /// The same key and arguments give the same task, so a retry is safe
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
 }
 
 pub async fn execute(mut args: Args, config: &Config, output: Output) -> Outcome {
     args.task = text_or_stdin(args.task)?;
-    // The server would read a relative path from its default folder. It does expand `~`.
     let cwd = args.cwd.take().or_else(|| args.session_id.is_none().then(|| ".".into()));
-    args.cwd = match cwd {
-        Some(cwd) if !cwd.starts_with("~") => {
-            Some(std::path::absolute(&cwd).map_err(failure::file("cannot find the folder", &cwd))?)
-        }
-        other => other,
-    };
-    let mut arguments = serde_json::to_value(&args).map_err(|error| {
-        Failure::new("invalid-argument", "invalid argument", "cwd", error, "rename the folder")
-    })?;
-    arguments["waitMs"] = 0.into();
+    let mut arguments = json!(args);
+    arguments["cwd"] = cwd.map(folder).transpose()?.into();
+    // `wait` leaves the needs of other tasks for their own callers to hear of.
+    (arguments["waitMs"], arguments["onApproval"]) = (0.into(), "wait".into());
 
     let client = Client::starting(config).await?;
-    let submitted = client.call("agent_run", arguments).await?;
-    let id = json!({"taskId": submitted["taskId"]});
+    // Set up first, so that no Ctrl-C falls between the task's start and our knowing its id.
+    let mut interrupts = signal(SignalKind::interrupt()).map_err(failure::system("watching for Ctrl-C"))?;
+    let id = client.call("agent_run", arguments).await?["taskId"].take();
     let task = tokio::select! {
-        task = wait_for_end(&client, submitted) => task?,
-        Ok(()) = tokio::signal::ctrl_c() => {
-            output::note(&format!(
-                "The task goes on. `hermes-dsh-bridge call task_result '{id}'` shows it, and \
-                 `hermes-dsh-bridge stop` pauses it until the next start."
-            ));
-            return Ok(ExitCode::from(INTERRUPTED));
-        }
+        task = follow(&client, &id, Prompt::open()) => task?,
+        _ = interrupts.recv() => tokio::select! {
+            task = cancel(config, &id) => task?,
+            _ = interrupts.recv() => return Ok(INTERRUPTED.into()),
+        },
     };
-    output.show(&task, describe);
-    Ok(exit_code(task["status"] == "done"))
+    output.show(&task, report::task);
+    Ok(report::exit(&[task]))
 }
 
-async fn wait_for_end(client: &Client<'_>, mut task: Value) -> Result<Value, Failure> {
-    let mut harness_state = Value::Null;
-    while matches!(task["status"].as_str(), Some("queued" | "running")) {
-        if harness_state != "ready" {
-            let now = client.call("status_get", json!({})).await?["harness"]["state"].take();
-            if now == "installing" && harness_state != now {
-                output::note("Installing DeepSeek Harness. This happens once, and can take a few minutes.");
+async fn cancel(config: &Config, id: &Value) -> Result<Value, Failure> {
+    output::note("\nCancelling the task. Press Ctrl-C again to leave without waiting.");
+    let client = Client::starting(config).await?;
+    client.call("task_cancel", json!({"taskId": id})).await?;
+    follow(&client, id, None).await
+}
+
+/// The task, once it has ended or needs input that nobody here can give.
+async fn follow(client: &Client<'_>, id: &Value, mut prompt: Option<Prompt>) -> Result<Value, Failure> {
+    loop {
+        let task = watch(client, id).await?;
+        match &mut prompt {
+            Some(prompt) if report::needs_input(&task) => {
+                if !prompt.settle(client, &task).await? {
+                    return Ok(task);
+                }
             }
-            harness_state = now;
+            _ => return Ok(task),
         }
-        let wait_ms =
-            if harness_state == "ready" { bridge_mcp::MAX_WAIT.as_millis() as u64 } else { QUEUED_WAIT_MS };
-        task = client.call("task_result", json!({"taskId": task["taskId"], "waitMs": wait_ms})).await?;
     }
-    Ok(bridge_mcp::lift_result(task))
 }
 
-fn describe(task: &Value) -> String {
-    let field = |name: &str| plain(&task[name]);
-    let usage = task.get("stats").map(|stats| {
-        let (steps, input, output) = (&stats["steps"], &stats["inputTokens"], &stats["outputTokens"]);
-        format!("{steps} steps, {input} tokens in, {output} out")
-    });
-    let summary = output::fields(&[
-        ("status", field("status")),
-        ("error", field("error")),
-        ("changes", field("changes")),
-        ("verification", field("verification")),
-        ("leftovers", field("leftovers")),
-        ("usage", usage.unwrap_or_default()),
-        ("session", field("sessionId")),
-    ]);
-    format!("{}\n\n{summary}", field("assistantText").trim_end()).trim_start_matches('\n').into()
+/// Shows progress, if standard error is a terminal, until the task ends or needs input.
+async fn watch(client: &Client<'_>, id: &Value) -> Result<Value, Failure> {
+    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+    let spinner = ProgressBar::new_spinner()
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
+        .with_finish(ProgressFinish::AndClear);
+    let mut harness = Value::Null;
+    loop {
+        let quiet = spinner.is_hidden() && harness == "ready";
+        let task =
+            client.task(id, if quiet { bridge_mcp::MAX_WAIT.as_millis() as u64 } else { REFRESH_MS }).await?;
+        if report::has_ended(&task) || report::needs_input(&task) {
+            return Ok(task);
+        }
+        if harness != "ready" {
+            let now = client.read("status_get", json!({})).await?["harness"]["state"].take();
+            if now == "installing" && harness != now {
+                spinner.suspend(|| output::note(super::INSTALLING));
+            }
+            harness = now;
+        }
+        spinner.set_message(report::progress(&task));
+        spinner.tick();
+    }
 }
