@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc};
 use bridge_core::Failure;
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Incoming};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
@@ -38,15 +38,26 @@ impl Endpoint {
         Self { mcp: StreamableHttpService::new(move || Ok(registry.clone()), Arc::default(), config) }
     }
 
+    /// `barred` is why the connection's peer is refused, if it is.
     /// `access` is `None` on the private socket, which its file mode guards.
     pub(crate) async fn handle(
         self: Arc<Self>,
         mut request: Request<Incoming>,
+        barred: Option<&Failure>,
         access: Option<&Access>,
     ) -> Reply {
-        if let Err((status, failure)) = admit(&request, access) {
+        let admitted = match barred {
+            Some(failure) => Err((StatusCode::FORBIDDEN, failure.clone())),
+            None => admit(&request, access),
+        };
+        if let Err((status, failure)) = admitted {
             // Hermes shows nothing of a refusal, so the log is where its user finds the cause.
             tracing::warn!("refused a request: {}", failure.error.escape_debug());
+            if barred.is_some() {
+                // A client that is cut off while it still sends never reads the reason.
+                let mut body = Limited::new(request.into_body(), MAX_BODY_BYTES);
+                while let Some(Ok(_)) = body.frame().await {}
+            }
             return refusal(status, &failure);
         }
         // Every reply is JSON, but rmcp insists that the client takes event streams too.

@@ -5,6 +5,7 @@
 //! it, and `reply` turns the outcome into one bounded block of JSON.
 //!
 //! [`Server`] accepts connections on TCP, where [`Access`] guards each request, and on a private socket.
+//! On both, `peer` refuses the agent's own processes.
 
 mod access;
 mod arguments;
@@ -12,6 +13,7 @@ mod call;
 mod endpoint;
 mod keep_alive;
 mod page;
+mod peer;
 mod registry;
 mod reply;
 mod schema;
@@ -21,5 +23,6 @@ mod tools;
 pub use access::{Access, AllowedHost, AllowedOrigin};
 pub use arguments::nearest;
 pub use endpoint::PATH;
+pub use peer::Lineage;
 pub use server::Server;
 pub use tools::{Bridge, MAX_WAIT, lift_result};

@@ -7,7 +7,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
-use crate::{Access, Bridge, endpoint::Endpoint};
+use crate::{Access, Bridge, Lineage, endpoint::Endpoint, peer::Guard};
 
 /// How long a connection may stay idle. Clients drop theirs sooner, so no call meets a closing one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -24,18 +24,29 @@ pub struct Server {
 
 impl Server {
     /// Serves the tools to whoever can open `private`, and on `tcp` to those whom its [`Access`] admits.
-    pub fn start(bridge: Bridge, private: UnixListener, tcp: Option<(TcpListener, Access)>) -> Self {
+    /// Processes of the `lineage` are refused on both.
+    pub fn start(
+        bridge: Bridge,
+        lineage: Lineage,
+        private: UnixListener,
+        tcp: Option<(TcpListener, Access)>,
+    ) -> Self {
         let server = Self { closing: CancellationToken::new(), running: TaskTracker::new() };
         let listeners =
             Listeners { private, tcp: tcp.map(|(listener, access)| (listener, Arc::new(access))) };
+        let guard = Guard::new(lineage, bridge.harness.clone());
+        let (closing, marker) = (server.closing.clone(), guard.clone());
+        server.running.spawn(closing.run_until_cancelled_owned(async move { marker.mark_attached().await }));
         let endpoint = Arc::new(Endpoint::new(bridge));
         let (closing, running) = (server.closing.clone(), server.running.clone());
         server.running.spawn(async move {
             while let Some(accepted) = closing.run_until_cancelled(listeners.accept()).await {
                 match accepted {
-                    Ok(connection) => {
-                        drop(running.spawn(connection.serve(endpoint.clone(), closing.clone())))
-                    }
+                    Ok(connection) => drop(running.spawn(connection.serve(
+                        guard.clone(),
+                        endpoint.clone(),
+                        closing.clone(),
+                    ))),
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -88,13 +99,19 @@ struct Connection {
 
 impl Connection {
     /// Every connection of either socket passes here before a byte of it is read.
-    async fn serve(self, endpoint: Arc<Endpoint>, closing: CancellationToken) {
+    async fn serve(self, guard: Arc<Guard>, endpoint: Arc<Endpoint>, closing: CancellationToken) {
+        let peer = match &self.stream {
+            Either::Left(stream) => guard.check_tcp(stream).await,
+            Either::Right(stream) => guard.check_unix(stream),
+        };
         let access = self.access.as_deref();
         let service = service_fn(|request| {
-            let reply = endpoint.clone().handle(request, access);
+            let reply = endpoint.clone().handle(request, peer.as_ref().err(), access);
             async { Ok::<_, Infallible>(reply.await) }
         });
         let mut http = http1::Builder::new();
+        // A client may shut its sending half and still wait for the reply.
+        http.half_close(true);
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
         let mut connection = pin!(http.serve_connection(TokioIo::new(self.stream), service));
         let outcome = tokio::select! {

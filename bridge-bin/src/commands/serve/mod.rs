@@ -2,11 +2,11 @@
 
 mod http;
 mod logging;
-mod wiring;
+pub(super) mod wiring;
 
 use bridge_core::Failure;
 use bridge_harness::Dsh;
-use bridge_mcp::Server;
+use bridge_mcp::{Lineage, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, exit_code};
@@ -49,6 +49,7 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     let port = http::listen(&config.settings, state).await?;
     let folders = wiring::folders(&config)?;
     let url = port.as_ref().map(|port| port.url.clone());
+    let lineage = Lineage::begin().map_err(failure::system("marking the agent's processes"))?;
     let harness = Dsh::start(wiring::connect(&config, port.as_ref().map(|port| &*port.access.token)));
 
     let served = async {
@@ -56,7 +57,7 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
         let tasks = bridge.tasks.clone();
         let private = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0))?;
         state.publish(&Record { pid: std::process::id(), url: url.clone(), fingerprint })?;
-        let server = Server::start(bridge, private, port.map(|port| (port.listener, port.access)));
+        let server = Server::start(bridge, lineage, private, port.map(|port| (port.listener, port.access)));
         tracing::info!("listening on {}", url.as_deref().unwrap_or("the private socket only"));
 
         stop_signal.await;
