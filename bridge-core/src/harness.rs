@@ -48,6 +48,12 @@ pub trait Harness: Send + Sync {
     /// Sets the session's title and returns it as Harness stored it.
     async fn rename(&self, session: &SessionId, title: &str) -> Result<String>;
 
+    /// The names of the tools that an agent with this preset has.
+    async fn tool_names(&self, preset: &str) -> Result<Vec<String>>;
+
+    /// Puts the session in the workspace of `path`, its real folder, and returns the workspace's id.
+    async fn attach(&self, session: &SessionId, path: &Path) -> Result<String>;
+
     /// Sends a prompt, once: Harness can run a repeated `request_id` twice.
     async fn prompt(
         &self,
@@ -97,7 +103,7 @@ pub trait Harness: Send + Sync {
 /// Why a call to Harness failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HarnessError {
-    /// It could not be installed, started, reached or logged in to.
+    /// It could not be installed, started, reached or logged in to, or it lacks what the call needs.
     #[error(transparent)]
     Unavailable(Failure),
     /// The connection broke during the call, which may or may not have taken effect.
@@ -163,7 +169,7 @@ pub struct HarnessStatus {
     pub version: Option<String>,
     /// Who started it.
     pub mode: HarnessMode,
-    /// Its process, if the bridge started it.
+    /// Its process. When attached, that is whoever listens on its port, if on this machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     /// Why it is down.

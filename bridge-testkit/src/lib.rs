@@ -20,6 +20,7 @@
 #![expect(clippy::unwrap_used, clippy::expect_used, reason = "a broken fixture should fail its test at once")]
 
 mod bridge;
+mod browser;
 mod dsh;
 mod hermes;
 pub mod install;
@@ -30,6 +31,7 @@ mod scratch;
 mod wait;
 
 pub use bridge::{Bridge, BridgeBuilder};
+pub use browser::Browser;
 pub use dsh::Dsh;
 pub use hermes::{Hermes, HermesRun};
 pub use model::{Model, Step, TITLE, script};

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use bridge_testkit::Browser;
 
 use crate::shell::{run, succeeds};
 
@@ -27,12 +28,13 @@ pub fn rust_components() -> Result<()> {
     Ok(())
 }
 
-/// Makes sure of Python with venv, git, and a bubblewrap that works.
+/// Makes sure of Python with venv, git, a browser, and a bubblewrap that works.
 pub fn system_packages() -> Result<()> {
     let missing: Vec<_> = PACKAGES
         .iter()
         .filter(|(_, program, args)| !succeeds(program, args))
         .map(|(name, ..)| *name)
+        .chain(Browser::program().is_none().then_some("chromium"))
         .collect();
     if !missing.is_empty() {
         run(apt_get().arg("update"))

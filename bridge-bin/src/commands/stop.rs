@@ -9,7 +9,7 @@ use rustix::{
 };
 use serde_json::json;
 
-use super::{Outcome, exit_code};
+use super::{Outcome, exit_code, serve::wiring};
 use crate::{output::Output, settings::Config, state::StateDir};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -18,7 +18,15 @@ const POLL: Duration = Duration::from_millis(5);
 pub async fn execute(config: &Config, output: Output) -> Outcome {
     let state = StateDir(config.state_dir());
     let Some(pid) = state.server_pid() else {
-        output.show(&json!({"stopped": false}), |_| "No server is running.".into());
+        let ended = end_leftover(config, state).await?;
+        let mut reply = json!({"stopped": false});
+        if let Some(pid) = ended {
+            reply["endedHarnessPid"] = pid.into();
+        }
+        output.show(&reply, |_| match ended {
+            Some(pid) => format!("No server is running. Ended the Harness that it left (pid {pid})."),
+            None => "No server is running.".into(),
+        });
         return Ok(exit_code(true));
     };
     let not_stopped = |why: &str| {
@@ -43,4 +51,15 @@ pub async fn execute(config: &Config, output: Output) -> Outcome {
     }
     output.show(&json!({"stopped": true}), |_| "Stopped.".into());
     Ok(exit_code(true))
+}
+
+/// Holds the lock, so that no server starts and adopts the Harness that is being ended.
+async fn end_leftover(config: &Config, state: StateDir<'_>) -> Result<Option<u32>, Failure> {
+    let launch = wiring::launch(config);
+    if !launch.state_dir.exists() {
+        return Ok(None);
+    }
+    state.claim()?;
+    state.withdraw();
+    Ok(bridge_harness::end_leftover(&launch).await)
 }

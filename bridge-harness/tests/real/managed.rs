@@ -49,3 +49,35 @@ async fn the_tier_of_a_users_own_permission_preset_is_read_from_the_log() {
     assert!(harness.set_sandbox(&session, SandboxMode::WorkspaceWrite).await.is_err());
     harness.stop().await;
 }
+
+#[tokio::test]
+async fn an_adopted_harness_is_known_at_once_and_recycled_only_when_no_turn_runs() {
+    let scratch = Scratch::new();
+    // An owner whose runtime is never run again, nor dropped, is as good as killed.
+    let launched = launch(&scratch);
+    let projects = [scratch.project("a"), scratch.project("b")];
+    let earlier = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        Box::leak(Box::new(runtime)).block_on(async {
+            let harness = Dsh::start(Connect::Managed(launched));
+            harness.create_session(&projects[0], None).await.unwrap();
+            (harness.create_session(&projects[1], None).await.unwrap(), harness.status().pid)
+        })
+    });
+    let (session, pid) = earlier.join().unwrap();
+
+    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    assert_eq!((pid.is_some(), harness.status().pid), (true, pid));
+    let mut live = start_turn(&*harness, &session, [Step::say("Done.").after_gate("end")]).await;
+    assert_eq!(harness.loaded_agents(), Some(2));
+    scratch.model().wait_for_gate("end").await;
+    assert_eq!(harness.recycle().await, Ok(false));
+    scratch.model().open_gate("end");
+    rest_of_turn(&mut live).await;
+
+    assert_eq!((harness.recycle().await, harness.loaded_agents()), (Ok(true), Some(0)));
+    harness.presets().await.unwrap();
+    assert_ne!(harness.status().pid, pid);
+    assert_eq!(harness.loaded_agents(), Some(0));
+    harness.stop().await;
+}

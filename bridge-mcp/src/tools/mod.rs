@@ -2,6 +2,7 @@
 
 mod about;
 mod approvals;
+mod harness;
 mod policy;
 mod tasks;
 mod waiting;
@@ -41,7 +42,7 @@ struct NoArguments {}
 
 /// Every tool, in the order in which they are listed.
 pub(crate) fn all() -> Vec<Tool> {
-    [tasks::tools(), approvals::tools(), policy::tools(), about::tools()].into_iter().flatten().collect()
+    [tasks::tools(), approvals::tools(), policy::tools(), harness::tools(), about::tools()].into_iter().flatten().collect()
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ use crate::settings::{Config, Link};
 /// Where Hermes keeps the bridge's token.
 const HERMES_TOKEN_VARIABLE: &str = "MCP_DSH_API_KEY";
 
-fn launch(config: &Config) -> Launch {
+pub fn launch(config: &Config) -> Launch {
     let harness = &config.settings.harness;
     Launch {
         command: harness.command.clone(),

@@ -1,0 +1,135 @@
+//! The companion plugin's tools, and the life of a managed Harness.
+
+use std::collections::BTreeSet;
+
+use bridge_testkit::{Bridge, Dsh, Remote, Scratch, Step, eventually, install, is_running};
+use serde_json::{Value, json};
+
+use crate::world::{assert_failure, bridge, done, kill_harness, settled, submit, task, text};
+
+fn sorted<'a>(names: impl IntoIterator<Item = &'a Value>) -> BTreeSet<&'a str> {
+    names.into_iter().map(text).collect()
+}
+
+/// Checks that `harness_list_tools` names what the model was last offered.
+async fn assert_lists_what_the_model_got(bridge: &Bridge, scratch: &Scratch) {
+    let listed = bridge.call("harness_list_tools", json!({})).await;
+    let request = scratch.model().agent_requests().pop().unwrap();
+    let offered = sorted(request["tools"].as_array().unwrap().iter().map(|tool| &tool["name"]));
+    assert_eq!(sorted(listed["tools"].as_array().into_iter().flatten()), offered, "{listed}");
+}
+
+/// The pid of a ready Harness other than `old`.
+async fn next_harness(bridge: &Bridge, old: &Value) -> Value {
+    eventually("another Harness", async || {
+        let harness = &bridge.call("status_get", json!({})).await["harness"];
+        (harness["state"] == "ready" && harness["pid"] != *old).then(|| harness["pid"].clone())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_managed_harness_lists_tools_and_renames_and_attaches_stored_sessions() {
+    let scratch = Scratch::new();
+    let (mut bridge, project) = (bridge(&scratch).start().await, scratch.project("app"));
+    let session = done(&bridge, task(&project, [], json!({}))).await["sessionId"].take();
+    assert_lists_what_the_model_got(&bridge, &scratch).await;
+    bridge.restart().await;
+
+    assert_lists_what_the_model_got(&bridge, &scratch).await;
+    let ptc = bridge.call("harness_list_tools", json!({"preset": "ptc"})).await;
+    assert!(ptc["tools"].as_array().unwrap().contains(&json!("run_code")), "{ptc}");
+    assert_failure(&bridge.call("harness_list_tools", json!({"preset": "no"})).await, "unknown-preset", "no");
+    let harness = Remote::connect(&bridge.harness_link().await).await;
+    let sessions = harness.call("session/list", json!({"_request": {}})).await;
+    assert_eq!(sessions["items"].as_array().unwrap().len(), 3, "the task's, and one for each preset");
+
+    let rename = async |id: &Value, title| {
+        bridge.call("rename_session", json!({"sessionId": id, "title": title})).await
+    };
+    assert_eq!(rename(&session, "修复 login").await["title"], "修复 login");
+    assert_failure(&rename(&session, " ").await, "invalid-argument", "title");
+    assert_failure(&rename(&json!("nobody"), "A title").await, "session-not-found", "nobody");
+    assert_eq!(harness.projections(text(&session)).await["title"], "修复 login");
+
+    let attach =
+        async |path| bridge.call("attach_session", json!({"sessionId": session, "path": path})).await;
+    assert_failure(&attach(Some(scratch.project("other"))).await, "wrong-folder", "app");
+    assert_failure(&attach(Some(scratch.dsh_home())).await, "protected-folder", "dsh");
+    let attached = attach(None).await;
+    assert_eq!(attach(Some(project.clone())).await, attached);
+    let workspace =
+        &harness.call("workspace/create", json!({"request": {"path": project}})).await["workspace"];
+    assert_eq!(
+        (&workspace["workspaceId"], &workspace["sessionIds"]),
+        (&attached["workspaceId"], &json!([session]))
+    );
+}
+
+#[tokio::test]
+async fn without_the_plugin_the_step_that_is_named_works() {
+    let scratch = Scratch::new();
+    let mut dsh = Dsh::start(&scratch).await;
+    let bridge = bridge(&scratch).settings(json!({"harness": {"url": dsh.link()}})).start().await;
+    assert_eq!(bridge.call("status_get", json!({})).await["harness"]["pid"], dsh.pid());
+    assert_failure(&bridge.call("harness_list_tools", json!({})).await, "plugin-needed", "run a task");
+    let session = done(&bridge, task(&scratch.project("app"), [], json!({}))).await["sessionId"].take();
+    assert_lists_what_the_model_got(&bridge, &scratch).await;
+
+    let patch = bridge.state_dir().join("harness/patch.yml");
+    let refused = bridge.call("attach_session", json!({"sessionId": session})).await;
+    assert_failure(&refused, "plugin-needed", &format!("`dsh web --patch {}`", patch.display()));
+    dsh.stop().await;
+    let mut command = scratch.command(install::harness());
+    command.args(["web", "--patch"]).arg(patch).args(["--no-open", "--port", &dsh.port().to_string()]);
+    let dsh = Dsh::start_with(&scratch, command).await;
+    assert_eq!(bridge.call("attach_session", json!({"sessionId": session})).await["attached"], true);
+    assert_eq!(bridge.call("status_get", json!({})).await["harness"]["pid"], dsh.pid());
+}
+
+#[tokio::test]
+async fn harness_is_drained_and_recycled_when_crowded_and_comes_back_ever_more_slowly_when_killed() {
+    let scratch = Scratch::new();
+    let bridge = bridge(&scratch).settings(json!({"harness": {"maxIdleAgents": 2}})).start().await;
+    let slow = task(&scratch.project("slow"), [Step::say("Late.").after_gate("slow")], json!({}));
+    let slow = submit(&bridge, slow).await;
+    scratch.model().wait_for_gate("slow").await;
+    let first = next_harness(&bridge, &Value::Null).await;
+    let origin = async || bridge.harness_link().await.split_once('?').unwrap().0.to_owned();
+    let first_origin = origin().await;
+    for name in ["a", "b"] {
+        done(&bridge, task(&scratch.project(name), [], json!({}))).await;
+    }
+    eventually("the pause", async || bridge.log().contains("many idle agents").then_some(())).await;
+    let held = submit(&bridge, task(&scratch.project("a"), [], json!({}))).await;
+    assert_eq!(bridge.call("task_result", json!({"taskId": held})).await["status"], "queued");
+
+    scratch.model().open_gate("slow");
+    assert_eq!(settled(&bridge, &slow).await["result"]["assistantText"], "Late.");
+    assert_eq!(settled(&bridge, &held).await["status"], "done");
+    let mut pid = next_harness(&bridge, &first).await;
+    assert!(!is_running(first.as_u64().unwrap().try_into().unwrap()));
+
+    for _ in 0..3 {
+        kill_harness(&bridge);
+        pid = next_harness(&bridge, &pid).await;
+    }
+    assert_eq!(origin().await, first_origin);
+    assert!(bridge.log().contains("trying Harness again in 100 ms"), "the pause doubles from 50 ms");
+}
+
+#[tokio::test]
+async fn stop_ends_the_harness_that_a_killed_bridge_left() {
+    let scratch = Scratch::new();
+    let mut bridge = bridge(&scratch).start().await;
+    next_harness(&bridge, &Value::Null).await;
+    let pid = bridge.harness_pid().unwrap();
+    bridge.kill9().await;
+    assert!(is_running(pid));
+
+    for ended in [json!(pid), Value::Null] {
+        let output = bridge.cli(["stop", "--json"]).output().await.unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["endedHarnessPid"], ended);
+        assert!(output.status.success() && !is_running(pid));
+    }
+}
