@@ -42,7 +42,10 @@ struct NoArguments {}
 
 /// Every tool, in the order in which they are listed.
 pub(crate) fn all() -> Vec<Tool> {
-    [tasks::tools(), approvals::tools(), policy::tools(), harness::tools(), about::tools()].into_iter().flatten().collect()
+    [tasks::tools(), approvals::tools(), policy::tools(), harness::tools(), about::tools()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 #[cfg(test)]
