@@ -103,6 +103,10 @@ impl<'a> Client<'a> {
         tokio::spawn(connection);
         let body = sender.send_request(request).await?.collect().await?.to_bytes();
         let message: Value = serde_json::from_slice(&body)?;
+        // A refusal by the server itself is a failure in the same form as a tool's.
+        if message["code"].is_string() {
+            return Ok(message);
+        }
         let text = message["result"]["content"][0]["text"].as_str().ok_or_else(|| message.to_string())?;
         Ok(serde_json::from_str(text)?)
     }

@@ -199,6 +199,16 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
                 read!(child_id: String, #[serde(default)] mode: String);
                 EventKind::SubagentStarted { child: child_id.into(), background: mode == "continuable" }
             }
+            "tool-workflow/agent-start" => {
+                read!(#[serde(default)] child_id: String);
+                EventKind::WorkflowAgent { child: child_id.into() }
+            }
+            "goal/change" => {
+                read!(#[serde(default)] goal: serde_json::Value);
+                let [phase, reason] = [&goal["phase"], &goal["blockedReason"]["message"]]
+                    .map(|text| text.as_str().map(Into::into));
+                EventKind::Goal { phase, reason }
+            }
             "command/run" => {
                 read!(name: String, args: Option<String>);
                 let line = format!("{name} {}", args.unwrap_or_default().trim());

@@ -58,6 +58,10 @@ pub enum EventKind {
     /// `subagent/catalog`: the session started a sub-agent. One in the `background` outlasts the tool
     /// call, and a message of kind `subagent-settled` tells of its end.
     SubagentStarted { child: SessionId, background: bool },
+    /// `tool-workflow/agent-start`: that sub-agent reports to a workflow, and so sends no such message.
+    WorkflowAgent { child: SessionId },
+    /// `goal/change`. While a goal's `phase` is `active`, Harness starts turn after turn. A cleared one has none.
+    Goal { phase: Option<String>, reason: Option<String> },
     /// `command/run`: a slash command, without the slash.
     Command { line: String },
     /// `compaction/summary`.

@@ -55,7 +55,9 @@ impl Tasks {
         answer: Answer<Vec<Reply>>,
     ) -> Result<Answered, Failure> {
         // Only a request that has been checked may be answered, not one that came in since.
-        let Some(pending) = pending else { return Ok(Answered { accepted: false, task: None }) };
+        let Some(pending) = pending else {
+            return Ok(Answered { accepted: false, task: self.shared.relay.asker(id) });
+        };
         let accepted = match relay::answer(&self.shared, id, session, answer).await {
             Ok(Receipt::Accepted) => true,
             Ok(Receipt::NotPending) | Err(Refusal::NotPending) => false,

@@ -122,6 +122,18 @@ impl Board {
         })
     }
 
+    /// Tells the task that uses a session, and those queued for it, of its new tier.
+    pub fn retier(&self, session: &SessionId, tier: SandboxMode) {
+        self.change(|state| {
+            let bound =
+                state.entries.iter_mut().filter(|entry| entry.task.session_id.as_ref() == Some(session));
+            for entry in bound.filter(|entry| entry.seated || entry.task.status == Status::Queued) {
+                entry.writes |= tier != SandboxMode::ReadOnly;
+                let _ = entry.controls.send(Control::Retier(tier));
+            }
+        });
+    }
+
     /// Replaces what the started tasks wait for.
     pub fn set_pending(&self, all: &[Pending]) {
         self.change(|state| {

@@ -7,6 +7,7 @@
 mod account;
 mod answers;
 mod board;
+mod offshoots;
 mod policy;
 mod pool;
 mod prompt;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use bridge_core::{EventKind, Failure, HarnessError, SandboxMode, SessionId, harness::Presets};
 use serde::Serialize;
 
-use crate::{Tasks, pool, promptly, request, runner::Control};
+use crate::{Tasks, pool, promptly, request};
 
 /// Every session opens with its permission preset, tier and approval policy, at `seq` 0 to 2.
 const LAST_OPENING_SEQ: u64 = 2;
@@ -68,7 +68,7 @@ impl Tasks {
         let change = async move {
             promptly(shared.harness.set_sandbox(&session, tier)).await?;
             tracing::info!(%session, %tier, "tier changed");
-            task.map(|task| shared.board.control(&task, Control::Retier(tier)));
+            shared.board.retier(&session, tier);
             Ok(())
         };
         self.shared.unbroken(change).await

@@ -5,11 +5,12 @@ use crate::record::Brief;
 const ASK_FOR_ACCOUNT: &str = r#"When you have finished, end your reply with one JSON object of three strings: {"changes": what you changed, "verification": what you ran and what it showed, "leftovers": what remains or failed}."#;
 
 /// Sent to a session whose turn was cut short. It must not repeat the task, or work could be done twice.
-pub fn resume() -> String {
+pub fn resume<'a>(unseen_messages: impl Iterator<Item = &'a str>) -> String {
+    let messages: String = unseen_messages.map(|message| format!("{message}\n\n")).collect();
     format!(
         "Harness was restarted while you worked on the last task, so your last step, sub-agents and \
-         background commands may have been cut short. \
-         Check the present state first, repeat nothing that is already done, and finish the task.\n\n{ASK_FOR_ACCOUNT}"
+         background commands may have been cut short. Check the present state first, repeat nothing that is \
+         already done, resume your goal if you set one, and finish the task.\n\n{messages}{ASK_FOR_ACCOUNT}"
     )
 }
 

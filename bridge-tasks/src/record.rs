@@ -24,6 +24,8 @@ pub struct Record {
 pub struct Order {
     pub cwd: PathBuf,
     pub sandbox: SandboxMode,
+    /// If not, a queued task follows its named session's `set_policy`.
+    pub sandbox_was_given: bool,
     pub named_session: Option<SessionId>,
     pub session_title: Option<String>,
     pub preset: Option<String>,

@@ -79,6 +79,7 @@ impl TaskRequest {
         let mut order = Order {
             cwd: PathBuf::new(),
             sandbox: self.sandbox.unwrap_or(shared.settings.default_sandbox),
+            sandbox_was_given: self.sandbox.is_some(),
             named_session: named_session.clone(),
             session_title: title.clone(),
             preset,

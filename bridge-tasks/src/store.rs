@@ -13,6 +13,7 @@ use crate::{
     Report, Status, Task,
     record::{Brief, Record},
     request::Idempotency,
+    strays::Stray,
 };
 
 /// One entry per format version. Never edit a released one: add the next.
@@ -68,7 +69,7 @@ const MIGRATIONS: &[M<'_>] = &[M::up(
         returned_at INTEGER NOT NULL
     ) STRICT;
     CREATE INDEX pool_by_key ON pool (key, returned_at);
-    CREATE TABLE strays (session TEXT PRIMARY KEY) STRICT;",
+    CREATE TABLE strays (session TEXT PRIMARY KEY, scheduled INTEGER NOT NULL) STRICT;",
 )];
 
 /// Writes are synced to disk on a blocking thread. Reads have a connection of their own, so they never
@@ -79,10 +80,19 @@ pub struct Store {
 }
 
 /// An idle session, and its newest event when the bridge left it.
+#[derive(Clone)]
 pub struct Pooled {
     pub session: SessionId,
     pub key: String,
     pub last_seq: u64,
+}
+
+/// What becomes of a session when its task ends.
+#[derive(Clone)]
+pub enum Fate {
+    Pooled(Pooled),
+    Watched(Stray),
+    Dropped(SessionId),
 }
 
 impl Store {
@@ -167,12 +177,12 @@ impl Store {
             .await
     }
 
-    /// Ends a task. Its session goes to the pool as `pooled`, or else leaves it.
+    /// Ends a task.
     pub async fn finish(
         &self,
         record: Record,
         report: Option<Report>,
-        pooled: Option<Pooled>,
+        fate: Option<Fate>,
     ) -> Result<(), Failure> {
         self.write(move |db| {
             update(db, &record)?;
@@ -184,18 +194,19 @@ impl Store {
                     "INSERT INTO reports SELECT number, ? FROM tasks WHERE id = ?",
                     params![to_json(report)?, id],
                 )?;
-                if !report.background.is_empty() {
-                    run(db, "INSERT OR IGNORE INTO strays VALUES (?)", [report.session_id.as_str()])?;
-                }
             }
-            match (pooled, &record.seat) {
-                (Some(Pooled { session, key, last_seq }), _) => {
-                    let now = Timestamp::now().as_millisecond();
-                    let values = params![session.as_str(), key, last_seq.cast_signed(), now];
+            match fate {
+                Some(Fate::Pooled(Pooled { session, key, last_seq })) => {
+                    let values = params![session.as_str(), key, last_seq.cast_signed(), Timestamp::now().as_millisecond()];
                     run(db, "INSERT OR REPLACE INTO pool VALUES (?, ?, ?, ?)", values)
                 }
-                (None, Some(seat)) => unpool(db, &seat.session),
-                (None, None) => Ok(()),
+                Some(Fate::Watched(Stray { session, scheduled })) => {
+                    let sql = "INSERT INTO strays VALUES (?1, ?2) ON CONFLICT DO UPDATE SET scheduled = scheduled OR ?2";
+                    run(db, sql, params![session.as_str(), scheduled])?;
+                    unpool(db, &session)
+                }
+                Some(Fate::Dropped(session)) => unpool(db, &session),
+                None => Ok(()),
             }
         })
         .await
@@ -289,9 +300,10 @@ impl Store {
         self.write(move |db| unpool(db, &session)).await
     }
 
-    /// The sessions in which a finished task left background commands.
-    pub fn strays(&self) -> Result<Vec<SessionId>, Failure> {
-        self.rows("SELECT session FROM strays", [], |row| Ok(row.get::<_, String>(0)?.into()))
+    pub fn strays(&self) -> Result<Vec<Stray>, Failure> {
+        self.rows("SELECT * FROM strays", [], |row| {
+            Ok(Stray { session: row.get::<_, String>(0)?.into(), scheduled: row.get(1)? })
+        })
     }
 
     pub async fn forget_stray(&self, session: SessionId) -> Result<(), Failure> {

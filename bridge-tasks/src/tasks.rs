@@ -45,8 +45,8 @@ impl Tasks {
             Arc::new(Shared { settings, folders, harness, store, board, relay, intake, stopping, workers });
         let tasks = Self { shared: Arc::clone(&shared) };
         tasks.enqueue(shared.store.unfinished()?, &shared.store.cancelling()?);
-        for session in shared.store.strays()? {
-            shared.spawn(strays::watch(Arc::clone(&shared), session, None));
+        for stray in shared.store.strays()? {
+            shared.spawn(strays::watch(Arc::clone(&shared), stray, None));
         }
         shared.spawn(relay::drive(Arc::clone(&shared)));
         shared.spawn(upkeep::expire(Arc::clone(&shared)));

@@ -3,16 +3,13 @@
 //! Every message that a task sends has a request id that starts with the task's id. The task owns the
 //! turn that claims its first message and all later turns, until one opens with someone else's prompt.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use bridge_core::{Event, EventKind, InboxItem, SessionId, Source, TaskId, TurnEnd};
+use bridge_core::{Event, EventKind, InboxItem, Source, TaskId, TurnEnd};
 use bridge_sessions::{Digest, Figures};
 
-use crate::Account;
+use crate::{Account, offshoots::Offshoots};
 
-/// Tools after which Harness may start a turn by itself.
-const RESTLESS_TOOLS: [&str; 3] = [WAKE_SUBAGENT, "create_goal", "update_goal"];
-const WAKE_SUBAGENT: &str = "send_message";
 /// Ends the request id of a message that takes the task up after an interruption.
 pub const RESUME_MARK: &str = ":resume";
 
@@ -30,17 +27,13 @@ pub struct Turns {
     pub interruptions: usize,
     /// The request ids of the task's messages that have reached the session.
     pub arrived: HashSet<String>,
+    /// Those of them that have entered the model's context.
+    pub seen: HashSet<String>,
     /// Whether a message of the task has entered the model's context.
     pub prompted: bool,
     /// Whether someone else prompted or changed the session.
     pub shared: bool,
-    /// Whether the agent started something that can wake it.
-    pub restless: bool,
-    pub open_jobs: HashSet<String>,
-    /// Sub-agents that were set to work, and of whose end the agent has not heard.
-    pub awaited: HashSet<SessionId>,
-    /// The sub-agent that each unfinished call means to wake.
-    waking: HashMap<String, SessionId>,
+    pub offshoots: Offshoots,
     ownership: Ownership,
     /// Whether the open turn has held a message of the task or of the model.
     turn_is_settled: bool,
@@ -74,12 +67,10 @@ impl Turns {
             last_end: None,
             interruptions: 0,
             arrived: HashSet::new(),
+            seen: HashSet::new(),
             prompted: false,
             shared: false,
-            restless: false,
-            open_jobs: HashSet::new(),
-            awaited: HashSet::new(),
-            waking: HashMap::new(),
+            offshoots: Offshoots::default(),
             ownership: Ownership::NotYet,
             turn_is_settled: false,
             inbox: Vec::new(),
@@ -135,6 +126,7 @@ impl Turns {
             }
             EventKind::UserMessage { source, .. } if self.is_ours(source) => {
                 (self.prompted, self.turn_is_settled) = (true, true);
+                self.seen.extend(source.request_id.clone());
                 self.ownership = Ownership::Ours;
             }
             EventKind::UserMessage { source, .. } if source.is_prompt() => {
@@ -154,6 +146,7 @@ impl Turns {
     fn push_own(&mut self, event: &Event) {
         self.figures.push(event);
         self.digest.push(event);
+        self.offshoots.push(&event.kind);
         match &event.kind {
             EventKind::TurnEnd { reason, .. } => {
                 if *reason == TurnEnd::Interrupted {
@@ -164,42 +157,12 @@ impl Turns {
                     self.account = account;
                 }
             }
-            EventKind::JobStarted { job_id } => {
-                self.open_jobs.insert(job_id.clone());
-            }
-            EventKind::JobSettled { job_id } => {
-                self.open_jobs.remove(job_id);
-            }
-            // Every command is a job. Only one that outlasts its step is in the background.
-            EventKind::StepEnd(_) => self.restless |= !self.open_jobs.is_empty(),
-            EventKind::SubagentStarted { child, background: true } => {
-                self.restless = true;
-                self.awaited.insert(child.clone());
-            }
-            EventKind::ToolCall { call_id, name, arguments }
-            | EventKind::NestedCall { call_id, name, arguments } => {
-                self.restless |= RESTLESS_TOOLS.contains(&name.as_str());
-                if name == WAKE_SUBAGENT
-                    && let Ok(arguments) = serde_json::from_str::<serde_json::Value>(arguments)
-                    && let Some(child) = arguments["agent_id"].as_str()
-                {
-                    self.waking.insert(call_id.clone(), child.into());
-                }
-            }
-            EventKind::ToolResult { call_id, is_error, .. }
-            | EventKind::NestedResult { call_id, is_error, .. } => {
-                self.awaited.extend(self.waking.remove(call_id).filter(|_| !is_error));
-            }
-            EventKind::UserMessage { source, .. } if source.kind == "subagent-settled" => {
-                self.awaited.retain(|child| source.sender.as_ref() != Some(child));
-            }
             EventKind::UserMessage { source: Source { request_id: Some(id), .. }, .. }
                 if id.ends_with(RESUME_MARK) =>
             {
                 // Harness leaves no trace of a stop that comes between two turns.
                 self.interruptions += usize::from(self.last_end == Some(TurnEnd::Completed));
-                self.awaited.clear();
-                self.open_jobs.clear();
+                self.offshoots.forget_processes();
             }
             _ => {}
         }

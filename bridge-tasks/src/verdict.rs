@@ -13,8 +13,17 @@ pub fn judge(turns: &Turns) -> Result<(), Failure> {
     let ended =
         |code, how: &str, why: &str, fix: &str| Err(Failure::new(code, "the turn ended", how, why, fix));
     match &turns.last_end {
-        Some(TurnEnd::Completed) if !turns.awaited.is_empty() => {
+        Some(TurnEnd::Completed) if !turns.offshoots.awaited.is_empty() => {
             ended("unfinished", "early", "the agent never heard back from its sub-agent", CONTINUE)
+        }
+        Some(TurnEnd::Completed) if turns.offshoots.open_goal.is_some() => {
+            let how = turns.offshoots.open_goal.as_deref().unwrap_or_default();
+            ended(
+                "unfinished",
+                "early",
+                &format!("the agent did not complete the goal that it set: {how}"),
+                CONTINUE,
+            )
         }
         Some(TurnEnd::Completed) if turns.prompted && turns.digest.answered => Ok(()),
         Some(TurnEnd::Completed) => ended("empty-turn", "empty", "the model gave no answer", CONTINUE),

@@ -37,6 +37,7 @@ async fn a_command_runs_only_after_a_yes_from_its_own_session() {
     assert_eq!([&rejected["receipt"], &rejected["task"]["status"]], ["accepted", "done"], "{rejected}");
     let late = respond(&bridge, &asked, "allowed-once").await;
     assert_eq!((&late["ok"], &late["receipt"]), (&json!(false), &json!("not-pending")));
+    assert_eq!(late["task"]["status"], "done");
     assert!(!scratch.root().join("no").exists());
 
     // A wait for one task ends when another needs input, once.

@@ -77,7 +77,14 @@ async fn each_tier_holds_also_after_set_policy_and_a_restart() {
     );
     scratch.model().open_gate("other");
     settled(&bridge, &other["taskId"]).await;
+    let queued =
+        submit(&bridge, json!({"sessionId": one["sessionId"], "task": script([Step::bash("touch late")])}))
+            .await;
     assert_eq!(bridge.call("set_policy", widen).await["ok"], true);
+    scratch.model().open_gate("one");
+    assert!(
+        settled(&bridge, &queued).await["status"] == "done" && scratch.project("app").join("late").exists()
+    );
 }
 
 #[tokio::test]

@@ -84,12 +84,13 @@ async fn a_task_goes_on_in_its_session_after_harness_is_killed_but_not_for_ever(
     scratch.model().wait_for_gate("turn").await;
     let session = bridge.call("task_result", json!({"taskId": id})).await["sessionId"].take();
 
+    bridge.call("task_steer", json!({"taskId": id, "message": "<steer>"})).await;
     let first = bridge.harness_pid().unwrap();
     kill_harness(&bridge);
     scratch.model().open_gate("turn");
     let ended = settled(&bridge, &id).await;
     assert_eq!([&ended["status"], &ended["sessionId"]], [&json!("done"), &session], "{ended}");
-    assert_eq!(ended["result"]["interrupted"], 1);
+    assert_eq!((&ended["result"]["interrupted"], scratch.model().times_seen("<steer>")), (&json!(1), 1));
     assert_eq!(
         (scratch.model().times_seen("<prompt>"), scratch.model().times_seen("Harness was restarted")),
         (1, 1)

@@ -179,6 +179,36 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
 }
 
 #[tokio::test]
+async fn workflows_goals_and_schedules_give_no_false_done_and_no_stray_work() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+
+    let workflow =
+        json!({"meta": {"name": "w", "description": "w"}, "script": "return await agent('Say ok.')"});
+    let ran =
+        done(&bridge, task(&app, [Step::tool("workflow", workflow), Step::say("Ran.")], json!({}))).await;
+    assert_eq!((&ran["assistantText"], &ran["interrupted"]), (&json!("Ran."), &Value::Null), "{ran}");
+
+    let goal = || Step::tool("create_goal", json!({"objective": "Do it.", "max_goal_rounds": 1}));
+    assert_failure(&bridge.call("agent_run", task(&app, [goal()], json!({}))).await, "unfinished", "limit");
+    let complete =
+        Step::tool("update_goal", json!({"goal_id": "$last:id", "revision": 1, "action": "complete"}));
+    done(&bridge, task(&app, [goal(), complete], json!({}))).await;
+
+    let schedule = Step::tool("schedule_create", json!({"title": "t", "prompt": "Now.", "after_seconds": 3}));
+    let steps = [schedule, Step::say("Later."), Step::bash("touch stray").delay_ms(2000)];
+    let planned = done(&bridge, task(&app, steps, json!({}))).await;
+    assert!(text(&planned["background"][0]).contains("scheduled"));
+    let harness = Remote::connect(&bridge.harness_link().await).await;
+    let end = harness
+        .follow(text(&planned["sessionId"]))
+        .await
+        .find(|item| item["event"]["type"] == "turn/end")
+        .await;
+    assert!(end["event"]["data"]["reason"]["kind"] == "aborted" && !app.join("stray").exists());
+}
+
+#[tokio::test]
 async fn bad_requests_name_their_cause_and_fix() {
     let scratch = Scratch::new();
     let (root, outside) = (scratch.project("root"), scratch.project("root-other"));

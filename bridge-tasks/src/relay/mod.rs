@@ -5,14 +5,14 @@ mod trace;
 mod watch;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use bridge_approvals::{Answer, Approvals, Effect, Kind, Millis, Receipt, Refusal};
 use bridge_core::{
-    SessionId,
+    SessionId, TaskId,
     harness::{self, Reply, RequestEvent},
 };
 use futures::StreamExt;
@@ -23,6 +23,8 @@ use tokio::sync::{Notify, oneshot};
 pub use self::pending::{Pending, PendingId};
 use self::trace::Outcome;
 use crate::{ApprovalsMode, shared::Shared};
+
+const RECENT_REQUESTS: usize = 256;
 
 #[derive(Default)]
 pub struct Relay {
@@ -36,6 +38,8 @@ struct State {
     /// The answers under way, and who waits for each one's receipt.
     answering: HashMap<String, (Answer<Vec<Reply>>, oneshot::Sender<Receipt>)>,
     watched: HashSet<String>,
+    /// The newest requests of tasks, so that a late answer can still be given its task.
+    recent: VecDeque<(String, TaskId)>,
     effects: Vec<Effect<Vec<Reply>>>,
 }
 
@@ -43,6 +47,19 @@ impl Relay {
     /// What can be answered now, oldest first.
     pub fn pending(&self) -> Vec<Pending> {
         self.state.lock().machine.pending(now()).map(|request| request.detail.clone()).collect()
+    }
+
+    /// The task that made a recent request, decided or not.
+    pub fn asker(&self, id: &str) -> Option<TaskId> {
+        self.state.lock().recent.iter().find(|(request, _)| request == id).map(|(_, task)| task.clone())
+    }
+
+    /// Returns false if the request is already being watched.
+    fn begin(&self, id: &str, task: Option<&TaskId>) -> bool {
+        let mut state = self.state.lock();
+        state.recent.truncate(RECENT_REQUESTS);
+        task.into_iter().for_each(|task| state.recent.push_front((id.to_owned(), task.clone())));
+        state.watched.insert(id.to_owned())
     }
 
     /// An undecided request.
@@ -66,7 +83,7 @@ pub async fn drive(shared: Arc<Shared>) {
                 Some(RequestEvent::Opened(request)) => {
                     let task = shared.board.user_of(&request.session);
                     let relayed = task.is_some() || shared.settings.approvals == ApprovalsMode::Web;
-                    if relayed && shared.relay.state.lock().watched.insert(request.id.clone()) {
+                    if relayed && shared.relay.begin(&request.id, task.as_ref()) {
                         shared.spawn(watch::watch(Arc::clone(&shared), request, task));
                     }
                 }

@@ -17,7 +17,17 @@ impl Runner {
     /// Follows the task until its session is quiet.
     pub(super) async fn follow_to_end(&mut self) -> Result<(), Setback> {
         let Some(mut line) = self.connect().await? else { return Ok(()) };
-        let line = &mut line;
+        match self.follow(&mut line).await {
+            // The task is about to give up its folder, so its agent must not go on.
+            Err(Setback::Failed(failure)) if self.controls.stop.is_none() => {
+                self.controls.stop = Some(failure);
+                self.halt(&mut line).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn follow(&mut self, line: &mut Line) -> Result<(), Setback> {
         loop {
             if self.controls.stop.is_some() {
                 return self.halt(line).await;
@@ -27,12 +37,8 @@ impl Runner {
                     tracing::warn!(task = %self.record.id, %failure, "cannot store the new tier");
                 }
             } else if self.turns.is_working() {
-                match self.controls.steers.pop_front() {
-                    Some((message, arrived)) => {
-                        self.send(line, &message, Delivery::Steer, "").await?;
-                        let _ = arrived.send(());
-                    }
-                    None => _ = self.next_event(line, Duration::MAX).await?,
+                if !self.steer(line).await? {
+                    self.next_event(line, Duration::MAX).await?;
                 }
             } else if self.turns.unclaimed().next().is_some() {
                 self.await_claim(line).await?;
@@ -64,6 +70,9 @@ impl Runner {
                 Err(HarnessError::SessionNotFound(_)) if !self.turns.prompted => {}
                 Err(error) => return Err(error.into()),
             }
+        }
+        if let Some(tier) = self.controls.new_tier.take().filter(|_| !self.record.order.sandbox_was_given) {
+            self.record.order.sandbox = tier;
         }
         let (seat, mut following) = tokio::select! {
             biased;
@@ -102,7 +111,12 @@ impl Runner {
         }
         self.check_session(line).await?;
         if self.turns.prompted {
-            self.send(line, &prompt::resume(), Delivery::NewTurn, RESUME_MARK).await
+            // Harness writes a waiting message to disk only with the next step, so a crash can lose it.
+            let unseen = self.steered.iter().filter(|(id, _)| !self.turns.seen.contains(id));
+            let prompt = prompt::resume(unseen.map(|(_, message)| message.as_str()));
+            self.send(line, &prompt, Delivery::NewTurn, RESUME_MARK).await?;
+            self.steered.clear();
+            Ok(())
         } else {
             self.send_task(line, RESUME_MARK).await
         }

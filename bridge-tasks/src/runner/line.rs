@@ -64,6 +64,15 @@ impl Runner {
         Ok(())
     }
 
+    /// Sends the next message from `task_steer`. Returns false if there is none.
+    pub(super) async fn steer(&mut self, line: &mut Line) -> Result<bool, Setback> {
+        let Some((message, arrived)) = self.controls.steers.pop_front() else { return Ok(false) };
+        self.steered.push((self.turns.next_request_id(), message.clone()));
+        self.send(line, &message, Delivery::Steer, "").await?;
+        let _ = arrived.send(());
+        Ok(true)
+    }
+
     /// After a turn that did not complete, waiting messages stall and would run ahead of the next prompt.
     pub(super) async fn withdraw_unclaimed(&mut self, line: &mut Line) -> Result<(), Setback> {
         for item in self.turns.unclaimed().cloned().collect::<Vec<_>>() {

@@ -15,10 +15,10 @@ use self::controls::Controls;
 use crate::{
     Report, Status,
     board::Link,
-    record::{End, Record},
+    record::{End, Record, Seat},
     shared::Shared,
-    store::Pooled,
-    strays,
+    store::{Fate, Pooled},
+    strays::{self, Stray},
     turns::Turns,
     verdict,
 };
@@ -55,12 +55,15 @@ pub struct Runner {
     controls: Controls,
     turns: Turns,
     background: Vec<Job>,
+    /// The request id and text of each message from `task_steer`.
+    steered: Vec<(String, String)>,
 }
 
 impl Runner {
     pub async fn run(shared: Arc<Shared>, record: Record, link: Link) {
         let (controls, turns) = (Controls::new(link), Turns::new(record.id.clone()));
-        let mut runner = Self { shared, record, controls, turns, background: Vec::new() };
+        let mut runner =
+            Self { shared, record, controls, turns, background: Vec::new(), steered: Vec::new() };
         let outcome = runner.work().await;
         runner.finish(outcome).await;
     }
@@ -73,7 +76,7 @@ impl Runner {
         loop {
             let cause = match self.follow_to_end().await {
                 Ok(()) => return self.controls.stop.take().map_or_else(|| verdict::judge(&self.turns), Err),
-                Err(Setback::Failed(failure)) => return Err(self.controls.stop.take().unwrap_or(failure)),
+                Err(Setback::Failed(failure)) => return Err(failure),
                 Err(Setback::Disconnected(cause)) => cause,
             };
             fruitless = if self.turns.last_seq > reached { 0 } else { fruitless + 1 };
@@ -87,7 +90,7 @@ impl Runner {
     }
 
     async fn finish(self, outcome: Result<(), Failure>) {
-        let Self { shared, mut record, turns, background, .. } = self;
+        let Self { shared, mut record, turns, mut background, .. } = self;
         let code = outcome.as_ref().err().map(|failure| failure.code.clone());
         let status = match code.as_deref() {
             None => Status::Done,
@@ -95,21 +98,26 @@ impl Runner {
             Some(_) => Status::Error,
         };
         record.end = Some(End { at: Timestamp::now(), status, failure: outcome.err() });
+        let scheduled = turns.offshoots.scheduled;
+        let command = "(a scheduled prompt, whose turns are cancelled)".into();
+        background.extend(scheduled.then(|| Job { id: String::new(), command }));
         let report = record.seat.as_ref().map(|seat| Report::new(seat.session.clone(), &turns, &background));
-        let reusable = status == Status::Done && !turns.shared && background.is_empty();
-        let pooled = || {
-            let seat = record.seat.clone().filter(|_| reusable)?;
-            Some(Pooled { session: seat.session, key: seat.pool_key?, last_seq: turns.last_seq })
-        };
+        let fate = record.seat.clone().map(|Seat { session, pool_key, .. }| match pool_key {
+            _ if !background.is_empty() => Fate::Watched(Stray { session, scheduled }),
+            Some(key) if status == Status::Done && !turns.shared => {
+                Fate::Pooled(Pooled { session, key, last_seq: turns.last_seq })
+            }
+            _ => Fate::Dropped(session),
+        });
         // The result exists only here, so a full disk is waited out.
-        while let Err(failure) = shared.store.finish(record.clone(), report.clone(), pooled()).await {
+        while let Err(failure) = shared.store.finish(record.clone(), report.clone(), fate.clone()).await {
             tracing::error!(task = %record.id, %failure, "cannot store the result; trying again");
             tokio::time::sleep(STORE_RETRY).await;
         }
         tracing::info!(task = %record.id, status = status.as_str(), code, "task ended");
         shared.board.remove(&record.id);
-        if let Some(seat) = record.seat.filter(|_| !background.is_empty()) {
-            shared.spawn(strays::watch(Arc::clone(&shared), seat.session, Some(turns.last_seq)));
+        if let Some(Fate::Watched(stray)) = fate {
+            shared.spawn(strays::watch(Arc::clone(&shared), stray, Some(turns.last_seq)));
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{TurnEnd, harness::Delivery};
+use bridge_core::{HarnessError, TurnEnd};
 use tokio::time::Instant;
 
 use super::{
@@ -28,12 +28,10 @@ impl Runner {
             if self.turns.turn_is_due() && self.next_event(line, STALL).await? {
                 return Ok(false);
             }
-            if self.turns.restless {
+            if self.turns.offshoots.restless {
                 let busy = !harness.busy_subagents(&line.session).await?.is_empty();
                 // An agent that only waits for its sub-agents can still be steered.
-                if busy && let Some((message, arrived)) = self.controls.steers.pop_front() {
-                    self.send(line, &message, Delivery::Steer, "").await?;
-                    let _ = arrived.send(());
+                if busy && self.steer(line).await? {
                     return Ok(false);
                 }
                 if self.next_event(line, if busy { RECHECK } else { CALM }).await? || busy {
@@ -41,7 +39,7 @@ impl Runner {
                 }
             }
             let grace = BACKGROUND_GRACE.saturating_sub(idle_since.elapsed());
-            if !self.turns.open_jobs.is_empty() && self.next_event(line, grace).await? {
+            if !self.turns.offshoots.open_jobs.is_empty() && self.next_event(line, grace).await? {
                 return Ok(false);
             }
         }
@@ -54,7 +52,8 @@ impl Runner {
     pub(super) fn lost_helpers(&self) -> bool {
         let is_lost = |id: &String| !self.background.iter().any(|job| job.id == *id);
         self.turns.last_end == Some(TurnEnd::Completed)
-            && (!self.turns.awaited.is_empty() || self.turns.open_jobs.iter().any(is_lost))
+            && (!self.turns.offshoots.awaited.is_empty()
+                || self.turns.offshoots.open_jobs.iter().any(is_lost))
     }
 
     /// Stops the turn, the sub-agents and the task's commands, over and over until the session is quiet.
@@ -68,16 +67,16 @@ impl Runner {
                 continue;
             }
             self.list_background(line).await?;
-            if !self.turns.restless && self.turns.open_jobs.is_empty() {
+            if !self.turns.offshoots.restless && self.turns.offshoots.open_jobs.is_empty() {
                 return Ok(());
             }
             let mut stopping = false;
             for child in harness.busy_subagents(&line.session).await? {
-                harness.interrupt_subagent(&line.session, &child).await?;
+                unless_refused(harness.interrupt_subagent(&line.session, &child).await)?;
                 stopping = true;
             }
-            for job in self.background.iter().filter(|job| self.turns.open_jobs.contains(&job.id)) {
-                harness.kill_job(&line.session, &job.id).await?;
+            for job in self.background.iter().filter(|job| self.turns.offshoots.open_jobs.contains(&job.id)) {
+                unless_refused(harness.kill_job(&line.session, &job.id).await)?;
                 stopping = true;
             }
             let stirred = self.next_event(line, CALM).await?;
@@ -91,9 +90,18 @@ impl Runner {
 
     async fn list_background(&mut self, line: &mut Line) -> Result<(), Setback> {
         self.background.clear();
-        if !self.turns.open_jobs.is_empty() || self.record.order.named_session.is_some() {
+        if !self.turns.offshoots.open_jobs.is_empty() || self.record.order.named_session.is_some() {
             self.background = self.shared.harness.jobs(&line.session).await?;
         }
         Ok(())
     }
+}
+
+/// One stop that Harness refuses must not spare the others. It is tried again in the next round.
+fn unless_refused(outcome: Result<(), HarnessError>) -> Result<(), HarnessError> {
+    match outcome {
+        Err(error @ HarnessError::Refused { .. }) => tracing::warn!(%error, "cannot stop a part of a task"),
+        other => other?,
+    }
+    Ok(())
 }

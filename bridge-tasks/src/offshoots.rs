@@ -1,0 +1,83 @@
+//! What an agent starts that outlasts its step, and can make Harness start a turn by itself.
+
+use std::collections::{HashMap, HashSet};
+
+use bridge_core::{EventKind, SessionId};
+
+#[derive(Debug, Default)]
+pub struct Offshoots {
+    /// Whether there ever was one, so that the end of a turn may not be the end.
+    pub restless: bool,
+    pub open_jobs: HashSet<String>,
+    /// Sub-agents that were set to work, and of whose end the agent has not heard.
+    pub awaited: HashSet<SessionId>,
+    /// How the agent's goal stands, if it has set one and not completed it.
+    pub open_goal: Option<String>,
+    /// Whether the agent has scheduled a prompt for later.
+    pub scheduled: bool,
+    /// What each unfinished call starts if it succeeds.
+    starting: HashMap<String, Starts>,
+}
+
+#[derive(Debug)]
+enum Starts {
+    Subagent(SessionId),
+    Schedule,
+}
+
+impl Offshoots {
+    pub fn push(&mut self, event: &EventKind) {
+        match event {
+            EventKind::JobStarted { job_id } => _ = self.open_jobs.insert(job_id.clone()),
+            EventKind::JobSettled { job_id } => _ = self.open_jobs.remove(job_id),
+            // Every command is a job. Only one that outlasts its step is in the background.
+            EventKind::StepEnd(_) => self.restless |= !self.open_jobs.is_empty(),
+            EventKind::SubagentStarted { child, background: true } => {
+                self.start(Starts::Subagent(child.clone()))
+            }
+            EventKind::WorkflowAgent { child } => _ = self.awaited.remove(child),
+            EventKind::UserMessage { source, .. } if source.kind == "subagent-settled" => {
+                self.awaited.retain(|child| source.sender.as_ref() != Some(child));
+            }
+            EventKind::Goal { phase, reason } => {
+                self.restless = true;
+                let open = phase.as_ref().filter(|phase| *phase != "complete");
+                self.open_goal = open.map(|phase| reason.clone().unwrap_or_else(|| format!("it is {phase}")));
+            }
+            EventKind::ToolCall { call_id, name, arguments }
+            | EventKind::NestedCall { call_id, name, arguments } => {
+                let starts = match name.as_str() {
+                    "schedule_create" | "schedule_update" => Some(Starts::Schedule),
+                    "send_message" => serde_json::from_str::<serde_json::Value>(arguments)
+                        .ok()
+                        .and_then(|arguments| Some(Starts::Subagent(arguments["agent_id"].as_str()?.into()))),
+                    _ => None,
+                };
+                self.starting.extend(starts.map(|starts| (call_id.clone(), starts)));
+            }
+            EventKind::ToolResult { call_id, is_error, .. }
+            | EventKind::NestedResult { call_id, is_error, .. } => {
+                if let Some(starts) = self.starting.remove(call_id).filter(|_| !is_error) {
+                    self.start(starts);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Sub-agents and commands end with the Harness that ran them.
+    pub fn forget_processes(&mut self) {
+        self.awaited.clear();
+        self.open_jobs.clear();
+    }
+
+    fn start(&mut self, starts: Starts) {
+        match starts {
+            Starts::Subagent(child) => {
+                self.restless = true;
+                self.awaited.insert(child);
+            }
+            Starts::Schedule => self.scheduled = true,
+        }
+    }
+}
