@@ -73,6 +73,13 @@ impl Browser {
         browser
     }
 
+    /// Reloads the page, and waits until the old one has gone.
+    pub async fn reload(&mut self) {
+        self.send("Runtime.evaluate", json!({"expression": "window.stale = true"})).await;
+        self.send("Page.reload", json!({})).await;
+        self.until("!window.stale").await;
+    }
+
     /// Waits for an element with this role whose text holds `words`, and clicks it.
     pub async fn click(&mut self, role: &str, words: &str) {
         let click = format!("(found => (found?.click(), !!found))({})", element(role, words));
