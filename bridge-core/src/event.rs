@@ -82,6 +82,43 @@ pub enum EventKind {
     Other(String),
 }
 
+impl EventKind {
+    /// The row's type, as the newest format spells it. A model's raw output has none, and is never shown.
+    pub fn name(&self) -> Option<&str> {
+        Some(match self {
+            Self::TurnStart { .. } => "turn/start",
+            Self::TurnEnd { .. } => "turn/end",
+            Self::StepStart(_) => "step/start",
+            Self::StepEnd(_) => "step/end",
+            Self::InboxSpliced { .. } => "agent/inbox/spliced",
+            Self::UserMessage { .. } => "user/message",
+            Self::AssistantMessage { .. } => "assistant/message",
+            Self::ModelOutput { .. } => return None,
+            Self::RetryStarted(_) => "llm/retry-started",
+            Self::ToolCall { .. } => "tool/call",
+            Self::ToolResult { .. } => "tool/result",
+            Self::NestedCall { .. } => "tool/ptc-dispatch-start",
+            Self::NestedResult { .. } => "tool/ptc-dispatch",
+            Self::ApprovalAsked { .. } => "approval/asked",
+            Self::ApprovalDecided { .. } => "approval/decided",
+            Self::JobStarted { .. } => "job/registered",
+            Self::JobSettled { .. } => "job/settled",
+            Self::SubagentStarted { .. } => "subagent/catalog",
+            Self::WorkflowAgent { .. } => "tool-workflow/agent-start",
+            Self::Goal { .. } => "goal/change",
+            Self::Command { .. } => "command/run",
+            Self::Compaction { .. } => "compaction/summary",
+            Self::Title(_) => "session/title",
+            Self::Sandbox(_) => "sandbox/mode",
+            Self::ApprovalPolicy(_) => "approval/policy",
+            Self::PresetSelected(_) => "agent-preset/selected",
+            Self::EndSeed { .. } => "session/end-seed",
+            Self::ModelSelected(_) => "model/selection",
+            Self::Other(name) => name,
+        })
+    }
+}
+
 /// A step of a turn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StepId {
@@ -113,6 +150,20 @@ pub enum TurnEnd {
     Interrupted,
     /// A reason that this version does not know.
     Other(String),
+}
+
+impl TurnEnd {
+    /// Harness's name for the reason.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Completed => "completed",
+            Self::Error { .. } => "error",
+            Self::MaxTokens => "max-tokens",
+            Self::Aborted => "aborted",
+            Self::Interrupted => "interrupted",
+            Self::Other(name) => name,
+        }
+    }
 }
 
 /// Who wrote a message.

@@ -89,6 +89,9 @@ pub trait Harness: Send + Sync {
     /// first, which the session's events tell.
     async fn answer(&self, request_id: &str, answer: &Answer) -> Result<()>;
 
+    /// Whether it holds this session in memory. Never waits.
+    fn is_loaded(&self, session: &SessionId) -> bool;
+
     /// How many agents it holds in memory, if [`recycle`](Self::recycle) can free them. Never waits.
     fn loaded_agents(&self) -> Option<usize> {
         None

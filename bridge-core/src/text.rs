@@ -29,6 +29,11 @@ pub fn prefix(text: &str, max: usize) -> &str {
     &text[..end.map_or(text.len(), |(at, _)| at)]
 }
 
+/// `text` without its first `chars` characters.
+pub fn skip(text: &str, chars: usize) -> &str {
+    &text[text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at)..]
+}
+
 /// `text`, or its start and a mark that says how much is missing, within a [`size`] of `max`.
 /// The mark is never left out, so a `max` under 32 can be exceeded.
 pub fn cut(text: &str, max: usize) -> Cow<'_, str> {

@@ -73,6 +73,10 @@ impl Agents {
         }
     }
 
+    pub fn is_loaded(&self, session: &SessionId) -> bool {
+        self.loaded.lock().get(session) == Some(&true)
+    }
+
     pub fn loaded(&self) -> usize {
         self.loaded.lock().values().filter(|loaded| **loaded).count()
     }

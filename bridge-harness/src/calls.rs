@@ -240,6 +240,10 @@ impl Harness for Dsh {
         Ok(())
     }
 
+    fn is_loaded(&self, session: &SessionId) -> bool {
+        self.supervisor.current().is_some_and(|connection| connection.agents.is_loaded(session))
+    }
+
     fn loaded_agents(&self) -> Option<usize> {
         let managed = self.status().mode == HarnessMode::Managed;
         managed.then(|| self.supervisor.current().map_or(0, |it| it.agents.loaded()))

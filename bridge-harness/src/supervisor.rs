@@ -177,8 +177,7 @@ impl Shared {
         };
         let hand_out = async {
             // Beside the reading, since a long listing must not delay the pongs.
-            let managed = self.status.lock().mode == HarnessMode::Managed;
-            if managed && let Err(error) = connection.agents.complete(&connection.api).await {
+            if let Err(error) = connection.agents.complete(&connection.api).await {
                 tracing::warn!(%error, "cannot count the agents that Harness holds");
             }
             self.came_up(&connection);

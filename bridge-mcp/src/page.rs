@@ -26,6 +26,10 @@ impl Paging {
         self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT)
     }
 
+    pub(crate) fn range(self) -> std::ops::Range<usize> {
+        self.offset()..self.offset().saturating_add(self.limit())
+    }
+
     /// The paging fields, and under `name` those of `items` that fit. `items` start at the offset.
     pub(crate) fn reply(
         self,

@@ -35,11 +35,12 @@ use serde::{Deserialize, Serialize};
 pub use account::Account;
 pub use answers::Answered;
 pub use policy::Policy;
+pub use pool::choose_preset;
 pub use relay::{Pending, PendingId};
 pub use report::{Report, ToolCall};
 pub use request::TaskRequest;
 pub use shared::promptly;
-pub use task::{Activity, Progress, Status, Task};
+pub use task::{Activity, LocalTime, Progress, Status, Task};
 pub use tasks::{Load, Tasks};
 pub use waits::{Listing, OnApproval, Until, Wait, Waited};
 

@@ -109,6 +109,7 @@ fn is_as_left(pooled: &Pooled, order: &Order, Following { state, backlog, .. }: 
         && !backlog.iter().any(|event| used(&event.kind))
 }
 
+/// The preset that is wanted, if Harness has it, or else the default.
 pub fn choose_preset<'a>(presets: &'a Presets, wanted: Option<&'a str>) -> Result<&'a str, Failure> {
     let ids: Vec<_> = presets.presets.iter().map(|preset| preset.id.as_str()).collect();
     match wanted {

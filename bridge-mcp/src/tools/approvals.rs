@@ -61,8 +61,7 @@ async fn approval_list(bridge: Arc<Bridge>, call: ApprovalList) -> Result<Value,
 
 /// `offset` counts characters.
 fn arguments_page(pending: &Pending, offset: usize) -> Value {
-    let whole = &*pending.whole_args;
-    let rest = &whole[whole.char_indices().nth(offset).map_or(whole.len(), |(at, _)| at)..];
+    let rest = text::skip(&pending.whole_args, offset);
     // The text is escaped once in the reply and once more by the client.
     let shown = text::prefix(rest, ITEMS_SIZE / 2);
     let truncated = shown.len() < rest.len();

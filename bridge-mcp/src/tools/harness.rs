@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use bridge_core::{Failure, HarnessError, SessionId, harness::Presets};
+use bridge_core::{Failure, HarnessError, SessionId};
 use bridge_tasks::promptly;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -36,13 +36,9 @@ struct ListTools {
 }
 
 async fn list_tools(bridge: Arc<Bridge>, call: ListTools) -> Result<Value, Failure> {
-    let Presets { default, presets } = bridge.tasks.presets().await?;
-    let preset = call.preset.unwrap_or(default);
-    if !presets.iter().any(|known| known.id == preset) {
-        let why = "Harness has none of that name";
-        return Err(Failure::new("unknown-preset", "unknown preset", preset, why, "see preset_list"));
-    }
-    Ok(json!({"tools": promptly(bridge.harness.tool_names(&preset)).await?, "preset": preset}))
+    let presets = bridge.tasks.presets().await?;
+    let preset = bridge_tasks::choose_preset(&presets, call.preset.as_deref())?;
+    Ok(json!({"tools": promptly(bridge.harness.tool_names(preset)).await?, "preset": preset}))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -4,6 +4,8 @@ mod about;
 mod approvals;
 mod harness;
 mod policy;
+mod session_log;
+mod sessions;
 mod tasks;
 mod waiting;
 
@@ -13,6 +15,7 @@ use std::{
 };
 
 use bridge_core::Harness;
+use bridge_sessions::History;
 use bridge_tasks::Tasks;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -29,6 +32,8 @@ pub struct Bridge {
     pub tasks: Tasks,
     /// The Harness that runs the tasks.
     pub harness: Arc<dyn Harness>,
+    /// Harness's sessions on disk.
+    pub history: Arc<History>,
     /// When the server started.
     pub started: Instant,
     /// How long `agent_run` blocks if the call does not say.
@@ -42,7 +47,7 @@ struct NoArguments {}
 
 /// Every tool, in the order in which they are listed.
 pub(crate) fn all() -> Vec<Tool> {
-    [tasks::tools(), approvals::tools(), policy::tools(), harness::tools(), about::tools()]
+    [tasks::tools(), approvals::tools(), policy::tools(), sessions::tools(), harness::tools(), about::tools()]
         .into_iter()
         .flatten()
         .collect()

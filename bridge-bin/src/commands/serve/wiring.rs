@@ -9,6 +9,7 @@ use bridge_core::{Failure, Harness};
 use bridge_fs_jail::Folders;
 use bridge_harness::{Connect, Launch};
 use bridge_mcp::Bridge;
+use bridge_sessions::History;
 use bridge_tasks::Tasks;
 
 use crate::settings::{Config, Link};
@@ -67,7 +68,12 @@ pub fn bridge(config: &Config, folders: Folders, harness: Arc<dyn Harness>) -> R
         approval_timeout: Duration::from_millis(settings.approval_timeout_ms.get()),
         question_timeout: Duration::from_millis(settings.question_timeout_ms.get()),
     };
+    let history =
+        Arc::new(History::new(config.harness_home().join("sessions"), config.state_dir().join("index")));
+    let warming = Arc::clone(&history);
+    std::thread::spawn(move || warming.warm_up());
     Ok(Bridge {
+        history,
         tasks: Tasks::open(queue, folders, harness.clone())?,
         harness,
         started: Instant::now(),

@@ -1,0 +1,73 @@
+use bridge_core::{Failure, SessionId};
+
+/// Why a session cannot be read, or a query cannot be run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// No log has this id.
+    #[error("no session {0}")]
+    NotFound(SessionId),
+    /// A newer Harness wrote the log, in this format.
+    #[error("session {0} has the newer format {1}")]
+    NewerFormat(SessionId, u32),
+    /// The log cannot be opened, or has no header.
+    #[error("cannot read session {0}: {1}")]
+    Unreadable(SessionId, String),
+    /// The query is empty, too large, or not a regular expression.
+    #[error("invalid query {query}: {why}")]
+    InvalidQuery {
+        /// The query.
+        query: String,
+        /// What is wrong with it.
+        why: String,
+    },
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotFound(id) => Self::new(
+                "session-not-found",
+                "unknown session",
+                id,
+                "no log has this id",
+                "see session_list",
+            ),
+            Error::NewerFormat(id, version) => {
+                let why = format_args!("a newer Harness wrote it, in format {version}");
+                Self::new("newer-format", "cannot read session", id, why, "upgrade the bridge")
+            }
+            Error::Unreadable(id, why) => Self::new(
+                "unreadable-log",
+                "cannot read session",
+                id,
+                why,
+                "check its file under $DSH_HOME/sessions",
+            ),
+            Error::InvalidQuery { query, why } => {
+                Self::new("invalid-query", "invalid query", query, why, "correct it, or search without regex")
+            }
+        }
+    }
+}
+
+/// Why a log is left out of the history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Skip {
+    NewerFormat(u32),
+    Unreadable(String),
+}
+
+impl Skip {
+    pub(crate) fn of(self, id: SessionId) -> Error {
+        match self {
+            Self::NewerFormat(version) => Error::NewerFormat(id, version),
+            Self::Unreadable(why) => Error::Unreadable(id, why),
+        }
+    }
+}
+
+impl From<std::io::Error> for Skip {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unreadable(error.to_string())
+    }
+}

@@ -1,0 +1,157 @@
+use std::{ops::Range, path::PathBuf, sync::Arc};
+
+use bridge_core::{Counters, Event, SessionId};
+use parking_lot::Mutex;
+
+use crate::{
+    Error, Filter, Found, Query, Scope, Summary, Transcript, Window, catalogue::Catalogue, index::Damaged,
+    search, transcript, view::View,
+};
+
+/// The sessions of one Harness home.
+///
+/// Every call first takes in what has changed. The first call builds or loads the index, and calls that
+/// come meanwhile wait for it, so an answer always covers all of the history.
+pub struct History {
+    sessions: PathBuf,
+    index: PathBuf,
+    state: Mutex<Option<(Catalogue, Arc<View>)>>,
+}
+
+/// A page of sessions, newest first.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    /// How many are in the scope.
+    pub total: usize,
+    /// The page that was asked for.
+    pub sessions: Vec<Arc<Summary>>,
+    /// How many logs of the whole store cannot be read.
+    pub skipped: usize,
+    /// How many of those a newer Harness wrote.
+    pub newer: usize,
+}
+
+/// Figures over many sessions, in which no inherited event counts twice.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    /// How many sessions they cover.
+    pub sessions: usize,
+    /// Their sum.
+    pub counters: Counters,
+}
+
+/// Where a catalogue comes from. Each is the remedy for a failure of the one before.
+#[derive(Clone, Copy)]
+enum Source {
+    Saved,
+    Rebuilt,
+    Memory,
+}
+
+impl History {
+    /// `sessions` is `$DSH_HOME/sessions`, which is only read and need not exist yet. `index` is a folder for
+    /// this `History` alone. Nothing is touched until the first call.
+    pub fn new(sessions: PathBuf, index: PathBuf) -> Self {
+        Self { sessions, index, state: Mutex::default() }
+    }
+
+    /// Builds or loads the index now, so that the first real call need not.
+    pub fn warm_up(&self) {
+        self.view(None);
+    }
+
+    /// The sessions in `scope`.
+    pub fn list(&self, scope: &Scope, page: Range<usize>) -> Listing {
+        let view = self.view(None);
+        Listing {
+            total: if scope.is_everything() { view.sessions.len() } else { view.within(scope).count() },
+            sessions: view.within(scope).take(page.end).skip(page.start).cloned().collect(),
+            skipped: view.skipped.len(),
+            newer: view
+                .skipped
+                .iter()
+                .filter(|(_, why)| matches!(why, crate::error::Skip::NewerFormat(_)))
+                .count(),
+        }
+    }
+
+    /// One session.
+    pub fn session(&self, id: &SessionId) -> Result<Arc<Summary>, Error> {
+        Ok(Arc::clone(&self.view(None).find(id)?.summary))
+    }
+
+    /// The figures of the sessions in `scope`.
+    pub fn totals(&self, scope: &Scope) -> Totals {
+        let mut totals = Totals::default();
+        for session in self.view(None).within(scope) {
+            totals.sessions += 1;
+            totals.counters += session.own_counters();
+        }
+        totals
+    }
+
+    /// Reads a stretch of a session. Each event goes through `show` at once, which can make it small.
+    pub fn transcript<T>(
+        &self,
+        id: &SessionId,
+        filter: &Filter,
+        window: Window,
+        show: impl Fn(Event) -> T,
+    ) -> Result<Transcript<T>, Error> {
+        transcript::read(self.view(None).find(id)?, filter, window, show).map_err(|skip| skip.of(id.clone()))
+    }
+
+    /// The sessions in `scope` that match.
+    pub fn search(&self, query: &Query, scope: &Scope, page: Range<usize>) -> Found {
+        let (mut view, mut remedy) = (self.view(None), Source::Rebuilt);
+        loop {
+            match search::search(&view, query, scope, page.clone()) {
+                Ok(found) => return found,
+                Err(damage) => tracing::warn!(%damage, "the search index is damaged; building it again"),
+            }
+            view = self.view(Some((&view, std::mem::replace(&mut remedy, Source::Memory))));
+        }
+    }
+
+    /// The present view. `damaged` is one that must be replaced, unless another call has done so.
+    fn view(&self, damaged: Option<(&Arc<View>, Source)>) -> Arc<View> {
+        let mut state = self.state.lock();
+        let mut source = Source::Saved;
+        if let Some((catalogue, view)) = &mut *state {
+            source = match damaged.filter(|(damaged, _)| Arc::ptr_eq(damaged, view)) {
+                Some((_, remedy)) => remedy,
+                None => match catalogue.refresh() {
+                    Ok(changed) => {
+                        if changed {
+                            *view = Arc::new(View::of(catalogue));
+                        }
+                        return Arc::clone(view);
+                    }
+                    Err(_) => Source::Rebuilt,
+                },
+            };
+        }
+        *state = None;
+        let catalogue = loop {
+            match self.catalogue(source) {
+                Ok(catalogue) => break catalogue,
+                Err(damage) => {
+                    tracing::warn!(%damage, index = ?self.index, "cannot use the search index on disk")
+                }
+            }
+            source = if matches!(source, Source::Saved) { Source::Rebuilt } else { Source::Memory };
+        };
+        let view = Arc::new(View::of(&catalogue));
+        Arc::clone(&state.insert((catalogue, view)).1)
+    }
+
+    /// One in memory writes nothing, so it cannot fail.
+    fn catalogue(&self, source: Source) -> Result<Catalogue, Damaged> {
+        let mut catalogue = match source {
+            Source::Memory => Catalogue::empty(self.sessions.clone(), None),
+            _ => Catalogue::open(self.sessions.clone(), &self.index, matches!(source, Source::Rebuilt))?,
+        };
+        catalogue.refresh()?;
+        Ok(catalogue)
+    }
+}

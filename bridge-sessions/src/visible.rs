@@ -1,0 +1,73 @@
+//! Which text of an event a person can see, and so search for.
+
+use std::borrow::Cow;
+
+use bridge_core::EventKind;
+use serde_json::Value;
+
+/// A kind of text in a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Its present title.
+    Title,
+    /// What a person or a calling agent wrote.
+    Prompt,
+    /// What the model wrote, without its reasoning.
+    Answer,
+    /// The names, arguments and output of tools.
+    Tool,
+    /// What Harness injected, such as instructions, notices and summaries.
+    Context,
+}
+
+impl Part {
+    pub(crate) const COUNT: usize = 5;
+
+    /// The part that an event belongs to. A title is not part of the story, since only the last one counts.
+    pub(crate) fn of(event: &EventKind) -> Option<Self> {
+        match event {
+            EventKind::UserMessage { source, .. } if source.is_prompt() => Some(Self::Prompt),
+            EventKind::UserMessage { .. } | EventKind::Compaction { .. } | EventKind::Command { .. } => {
+                Some(Self::Context)
+            }
+            EventKind::AssistantMessage { text, .. } if !text.is_empty() => Some(Self::Answer),
+            EventKind::ToolCall { .. }
+            | EventKind::ToolResult { .. }
+            | EventKind::NestedCall { .. }
+            | EventKind::NestedResult { .. } => Some(Self::Tool),
+            _ => None,
+        }
+    }
+}
+
+/// The text that a search looks at.
+pub(crate) fn searchable(event: &EventKind) -> Cow<'_, str> {
+    match event {
+        EventKind::UserMessage { text, .. }
+        | EventKind::AssistantMessage { text, .. }
+        | EventKind::ToolResult { text, .. }
+        | EventKind::NestedResult { text, .. }
+        | EventKind::Compaction { summary: text }
+        | EventKind::Command { line: text } => text.into(),
+        // People search for the command or the code, not for its spelling in JSON.
+        EventKind::ToolCall { name, arguments, .. } | EventKind::NestedCall { name, arguments, .. } => {
+            let mut text = name.clone();
+            push_values(
+                &serde_json::from_str(arguments).unwrap_or_else(|_| arguments.as_str().into()),
+                &mut text,
+            );
+            text.into()
+        }
+        _ => "".into(),
+    }
+}
+
+fn push_values(value: &Value, text: &mut String) {
+    match value {
+        Value::String(string) => text.extend(["\n", string]),
+        Value::Number(number) => text.extend(["\n", &number.to_string()]),
+        Value::Array(items) => items.iter().for_each(|item| push_values(item, text)),
+        Value::Object(fields) => fields.values().for_each(|field| push_values(field, text)),
+        Value::Null | Value::Bool(_) => {}
+    }
+}
