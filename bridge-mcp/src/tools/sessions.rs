@@ -247,7 +247,7 @@ mod tests {
     fn since_is_a_moment_a_local_date_or_an_age() {
         assert_eq!(parse_since("1970-01-01T08:00:01+08:00").unwrap().as_second(), 1);
         assert!(parse_since(" 2026-05-01 ").unwrap() < parse_since("2026-05-01 09:00").unwrap());
-        assert_eq!(Timestamp::now().duration_since(parse_since("36h").unwrap()).as_hours(), 36);
+        assert_eq!(parse_since("36h").unwrap().duration_until(Timestamp::now()).as_hours(), 36);
         assert!(parse_since("7d").is_ok() && parse_since("01/02/2026").is_err());
     }
 }
