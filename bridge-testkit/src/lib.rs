@@ -21,6 +21,7 @@
 
 mod bridge;
 mod browser;
+mod corpus;
 mod dsh;
 mod hermes;
 pub mod install;
@@ -32,6 +33,7 @@ mod wait;
 
 pub use bridge::{Bridge, BridgeBuilder};
 pub use browser::Browser;
+pub use corpus::{Corpus, Needle, Place};
 pub use dsh::Dsh;
 pub use hermes::{Hermes, HermesRun};
 pub use model::{Model, Step, TITLE, script};
