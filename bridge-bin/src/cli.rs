@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{call, run, serve, tasks, wait};
+use crate::commands::{call, log, run, search, serve, sessions, tasks, wait};
 
 /// Lets Hermes hand coding tasks to DeepSeek Harness, over MCP
 #[derive(Parser)]
@@ -53,6 +53,14 @@ pub enum Command {
         /// As `approvals` shows it
         approval_id: String,
     },
+    /// List Harness's sessions, newest first
+    Sessions(sessions::Args),
+    /// Search the history of all sessions; exits 1 if nothing matches
+    ///
+    /// On a terminal the matches are highlighted, unless NO_COLOR is set.
+    Search(search::Args),
+    /// Show a session's prompts, answers and tool calls
+    Log(log::Args),
     /// Print the link to Harness's Web UI; keep it secret, since it gives control of Harness
     Ui,
     /// Call any tool; exits 1 if the reply has an error

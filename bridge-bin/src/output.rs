@@ -1,11 +1,13 @@
 //! All that commands print. Agents write much of it, so no control character reaches the terminal.
 
 use std::{
-    io::{self, Write},
+    env,
+    io::{self, IsTerminal, Write},
     process::ExitCode,
 };
 
 use bridge_core::Failure;
+use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]
@@ -13,17 +15,33 @@ pub struct Output {
     pub json: bool,
 }
 
+/// A piece of a description.
+pub enum Span {
+    Plain(String),
+    Highlighted(String),
+}
+
 impl Output {
     /// Prints `value` with `--json`, and otherwise its description.
     pub fn show(self, value: &Value, describe: impl FnOnce(&Value) -> String) {
         let text = if self.json { value.to_string() } else { describe(value) };
-        // A reader that has gone, such as `head`, has all that it wants.
-        if let Err(error) = print(io::stdout(), &text)
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
-            note(&format!("error: cannot write the output: {error}"));
-            std::process::exit(1);
+        write_result(&inert(text.trim_end()));
+    }
+
+    /// Like [`show`](Self::show), for a description with highlights.
+    pub fn show_spans(self, value: &Value, describe: impl FnOnce(&Value) -> Vec<Span>) {
+        if self.json {
+            return self.show(value, Value::to_string);
         }
+        let colour = io::stdout().is_terminal()
+            && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+            && env::var_os("TERM").is_none_or(|name| name != "dumb");
+        let spans = describe(value).into_iter().map(|span| match span {
+            Span::Highlighted(text) if colour => format!("\x1b[1;31m{}\x1b[0m", one_line(&text)),
+            Span::Highlighted(text) => one_line(&text),
+            Span::Plain(text) => spelled(&text, |c| steers(c) && c != '\n'),
+        });
+        write_result(&format!("{}\n", spans.collect::<String>().trim_end()));
     }
 
     /// Reports the reply of a tool that acts, which either has an `error` or did what `done` says.
@@ -48,7 +66,7 @@ impl Output {
 /// Tells the user something that is not the command's result.
 pub fn note(text: &str) {
     // There is nowhere left to report that standard error is closed.
-    let _ = print(io::stderr(), text);
+    let _ = io::stderr().write_all(inert(text.trim_end()).as_bytes());
 }
 
 /// A field of a reply as people read it: text without quotes, and nothing for a missing field.
@@ -80,8 +98,31 @@ pub fn fields(rows: &[(&str, String)]) -> String {
         .collect()
 }
 
-fn print(mut stream: impl Write, text: &str) -> io::Result<()> {
-    stream.write_all(inert(text.trim_end()).as_bytes())
+/// A table of `rows`. Each column is a heading and the name of a field.
+pub fn table(columns: &[(&str, &str)], rows: &[Value]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|(heading, _)| heading));
+    table.add_rows(rows.iter().map(|row| columns.iter().map(|(_, name)| one_line(&plain(&row[name])))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// A further line that says how to get the next page, if there is one.
+pub fn more(page: &Value) -> String {
+    let line = |next| format!("\n{} of {}; for more, add --offset {next}", page["count"], page["total"]);
+    page.get("nextOffset").map(line).unwrap_or_default()
+}
+
+fn write_result(inert_text: &str) {
+    // A reader that has gone, such as `head`, has all that it wants.
+    if let Err(error) = io::stdout().write_all(inert_text.as_bytes())
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        note(&format!("error: cannot write the output: {error}"));
+        std::process::exit(1);
+    }
 }
 
 /// `text` as whole lines that cannot steer a terminal.

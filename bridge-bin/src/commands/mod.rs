@@ -2,10 +2,13 @@
 
 mod approvals;
 pub mod call;
+pub mod log;
 mod prompt;
 mod report;
 pub mod run;
+pub mod search;
 pub mod serve;
+pub mod sessions;
 mod status;
 mod stop;
 pub mod tasks;
@@ -47,6 +50,9 @@ pub fn execute(cli: Cli, output: Output) -> Outcome {
             Command::Approvals => approvals::list(&config, output).await,
             Command::Approve { approval_id } => approvals::answer(&approval_id, true, &config, output).await,
             Command::Reject { approval_id } => approvals::answer(&approval_id, false, &config, output).await,
+            Command::Sessions(args) => sessions::execute(args, &config, output).await,
+            Command::Search(args) => search::execute(args, &config, output).await,
+            Command::Log(args) => log::execute(args, &config, output).await,
             Command::Ui => ui::execute(&config, output).await,
             Command::Call(args) => call::execute(args, &config, output).await,
         }
