@@ -5,6 +5,7 @@
 
 mod measure;
 mod queue;
+mod sessions;
 mod tasks;
 
 use std::path::PathBuf;
@@ -18,6 +19,8 @@ struct Args {
     bridge: PathBuf,
     /// What to time [default: everything]
     groups: Vec<Group>,
+    #[command(flatten)]
+    sessions: sessions::Options,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -26,14 +29,17 @@ enum Group {
     Tasks,
     /// How soon a waiter wakes, and how listing tasks scales
     Queue,
+    /// Listing and searching history, beside Harness, rg and zstd
+    Sessions,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Args { bridge, groups } = Args::parse();
+    let Args { bridge, groups, sessions } = Args::parse();
     for group in if groups.is_empty() { Group::value_variants() } else { &groups } {
         match group {
             Group::Queue => queue::run(&bridge).await,
+            Group::Sessions => sessions::run(&bridge, &sessions).await,
             Group::Tasks => tasks::run(&bridge).await,
         }
     }

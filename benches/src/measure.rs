@@ -6,9 +6,25 @@ use std::time::Instant;
 pub async fn time<T>(work: impl Future<Output = T>) -> f64 {
     let start = Instant::now();
     let outcome = work.await;
-    let elapsed = start.elapsed();
+    let elapsed = milliseconds_since(start);
     drop(outcome);
-    elapsed.as_secs_f64() * 1000.0
+    elapsed
+}
+
+pub fn milliseconds_since(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+/// The median milliseconds of `work`. Each outcome goes to `check` once the clock has stopped.
+pub async fn checked<T>(rounds: usize, mut work: impl AsyncFnMut() -> T, mut check: impl FnMut(&T)) -> f64 {
+    let mut times = Vec::new();
+    for _ in 0..rounds {
+        let start = Instant::now();
+        let outcome = work().await;
+        times.push(milliseconds_since(start));
+        check(&outcome);
+    }
+    median(times)
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {
