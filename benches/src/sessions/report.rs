@@ -106,7 +106,7 @@ fn row(name: &str, unit: &str, ours: f64, against: &str, theirs: f64, target: Ta
         Target::AtMostTimes(most) => {
             (ours / theirs, "×", format!("at most {most}×"), Some(ours / theirs <= most))
         }
-        Target::None if ours < theirs => (theirs / ours, "× faster", String::new(), None),
+        Target::None if ours < theirs && unit == "ms" => (theirs / ours, "× faster", String::new(), None),
         Target::None => (ours / theirs, "×", String::new(), None),
     };
     let met = met.filter(|_| !ratio.is_nan()).map_or("", |met| if met { "yes" } else { "**no**" });
