@@ -22,8 +22,32 @@ pub struct DecodeError(usize);
 impl Event {
     /// Decodes one row: a line of a log, or the `event` of a record on the socket.
     pub fn decode(row: &[u8]) -> Result<Self, DecodeError> {
-        serde_json::from_slice::<Row>(row).map(|row| row.0).map_err(|error| DecodeError(error.column()))
+        let parse = |row: &[u8]| serde_json::from_slice::<Row>(row).map(|row| row.0);
+        parse(row)
+            .or_else(|error| parse(&without_lone_surrogates(row)).map_err(|_| DecodeError(error.column())))
     }
+}
+
+/// JavaScript cuts text between the halves of an emoji, and writes the half that is left as an escape
+/// which no Rust string can hold. Each becomes U+FFFD.
+fn without_lone_surrogates(row: &[u8]) -> Vec<u8> {
+    let unit_at = |at: usize| {
+        let hex = row.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(std::str::from_utf8(hex).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (row.to_vec(), 0);
+    while at < row.len() {
+        at += match unit_at(at) {
+            Some(0xD800..0xDC00) if matches!(unit_at(at + 6), Some(0xDC00..0xE000)) => 12,
+            Some(0xD800..0xE000) => {
+                mended[at..at + 6].copy_from_slice(b"\\uFFFD");
+                6
+            }
+            _ if row[at] == b'\\' => 2,
+            _ => 1,
+        };
+    }
+    mended
 }
 
 struct Row(Event);
@@ -129,14 +153,18 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
             "user/message" => {
                 read!(content: Vec<Block<'a>>, #[serde(default)] source: Source);
                 // A sub-agent's closing message is quoted in a block of its own.
-                let text = if source.is_prompt() { visible(&content) } else { spoken(&content) };
+                let text = if source.is_prompt() {
+                    texts(&content).collect::<Vec<_>>().join("\n")
+                } else {
+                    spoken(texts(&content))
+                };
                 EventKind::UserMessage { source, text }
             }
             "assistant/message" => {
                 read!(turn: u64, step: u64, message: Option<Message<'a>>, #[serde(default)] content: Vec<Block<'a>>,
-                    usage: Option<Usage>, #[serde(default)] stream: Stream);
-                let text = spoken(message.as_ref().map_or(&content, |message| &message.content));
-                let (usage, first_token_at) = (usage.or(stream.usage), stream.first_token_at);
+                    usage: Option<Counts>, #[serde(default)] stream: Stream);
+                let text = spoken(texts(message.as_ref().map_or(&content, |message| &message.content)));
+                let (usage, first_token_at) = (usage.map(Into::into).or(stream.usage), stream.first_token_at);
                 EventKind::AssistantMessage { step: StepId { turn, step }, text, usage, first_token_at }
             }
             "assistant/attempt" => {
@@ -147,7 +175,11 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
             "assistant/chunk" => {
                 read!(turn: u64, step: u64, chunk: Chunk<'a>);
                 let first_token_at = chunk.is_token().then_some(time);
-                EventKind::ModelOutput { step: StepId { turn, step }, usage: chunk.usage, first_token_at }
+                EventKind::ModelOutput {
+                    step: StepId { turn, step },
+                    usage: chunk.usage.map(Into::into),
+                    first_token_at,
+                }
             }
             "text-chunks" | "reasoning-chunks" | "tool-call-chunks" => {
                 let run = StreamEntry::deserialize(data)?;
@@ -168,7 +200,12 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
                     [wrapper] if wrapper.kind == "tool-result" => (&wrapper.content, wrapper.is_error),
                     _ => (&message.content, message.is_error),
                 };
-                EventKind::ToolResult { text: visible(content), call_id: message.source.call_id, is_error }
+                // A sub-agent's answer can come back as a tool's result.
+                EventKind::ToolResult {
+                    text: spoken(texts(content)),
+                    call_id: message.source.call_id,
+                    is_error,
+                }
             }
             "tool/ptc-dispatch-start" | "tool/code-dispatch-start" => {
                 read!(#[serde(default)] sub_call_id: String, name: String, arguments: Box<RawValue>);
@@ -177,7 +214,7 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
             "tool/ptc-dispatch" | "tool/code-dispatch" => {
                 read!(#[serde(default)] sub_call_id: String, #[serde(default)] content: Vec<Block<'a>>,
                     #[serde(default)] is_error: bool);
-                EventKind::NestedResult { call_id: sub_call_id, text: visible(&content), is_error }
+                EventKind::NestedResult { call_id: sub_call_id, text: spoken(texts(&content)), is_error }
             }
             "approval/asked" => {
                 read!(id: String, tool_name: String, call_id: Option<String>, reason: Option<String>);
@@ -216,11 +253,11 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
             }
             "compaction/summary" => {
                 read!(summary: Vec<Block<'a>>);
-                EventKind::Compaction { summary: spoken(&summary) }
+                EventKind::Compaction { summary: spoken(texts(&summary)) }
             }
             "session/title" => {
                 read!(title: String);
-                EventKind::Title(without_thinking(&title).to_owned())
+                EventKind::Title(spoken([title.as_str()]))
             }
             "sandbox/mode" => {
                 read!(mode: String);
@@ -311,22 +348,42 @@ fn texts<'a>(blocks: &'a [Block<'_>]) -> impl Iterator<Item = &'a str> {
     blocks.iter().filter(|block| block.kind == "text").map(|block| &*block.text)
 }
 
-/// The text of blocks that a person or a tool wrote.
-fn visible(blocks: &[Block<'_>]) -> String {
-    texts(blocks).collect::<Vec<_>>().join("\n")
+/// The text of blocks that a model wrote. Some models open it with their reasoning, in tags. If those are
+/// never closed, all the rest is reasoning.
+fn spoken<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut thinking = false;
+    let without_thinking = |mut text: &'a str| loop {
+        if thinking {
+            text = text.split_once("</think>")?.1.trim_start();
+        }
+        thinking = text.trim_start().starts_with("<think>");
+        if !thinking {
+            return Some(text).filter(|text| !text.is_empty());
+        }
+    };
+    texts.into_iter().filter_map(without_thinking).collect::<Vec<_>>().join("\n")
 }
 
-/// The text of blocks that a model wrote.
-fn spoken(blocks: &[Block<'_>]) -> String {
-    texts(blocks).map(without_thinking).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+/// A count as a provider may give it, which must not cost the row its text.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Counts {
+    input_tokens: Option<f64>,
+    output_tokens: Option<f64>,
+    cache_read_tokens: Option<f64>,
+    cache_write_tokens: Option<f64>,
 }
 
-/// Some models open their text with their reasoning. If it is never closed, all of the text is reasoning.
-fn without_thinking(mut text: &str) -> &str {
-    while let Some(thought) = text.trim_start().strip_prefix("<think>") {
-        text = thought.split_once("</think>").map_or("", |(_, answer)| answer.trim_start());
+impl From<Counts> for Usage {
+    fn from(counts: Counts) -> Self {
+        let whole = |count: Option<f64>| count.unwrap_or(0.0) as u64;
+        Self {
+            input_tokens: whole(counts.input_tokens),
+            output_tokens: whole(counts.output_tokens),
+            cache_read_tokens: whole(counts.cache_read_tokens),
+            cache_write_tokens: whole(counts.cache_write_tokens),
+        }
     }
-    text
 }
 
 /// All that is kept of a model call's stream.
@@ -352,7 +409,7 @@ impl<'de> Visitor<'de> for Stream {
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some(entry) = entries.next_element::<StreamEntry<'de>>()? {
             self.first_token_at = self.first_token_at.or_else(|| entry.first_token_from(entry.time));
-            self.usage = entry.chunk.and_then(|chunk| chunk.usage).or(self.usage);
+            self.usage = entry.chunk.and_then(|chunk| chunk.usage).map(Into::into).or(self.usage);
         }
         Ok(self)
     }
@@ -400,11 +457,40 @@ struct Chunk<'a> {
     #[serde(borrow, alias = "argumentsDelta")]
     text: Cow<'a, str>,
     name: Option<IgnoredAny>,
-    usage: Option<Usage>,
+    usage: Option<Counts>,
 }
 
 impl Chunk<'_> {
     fn is_token(&self) -> bool {
         self.kind.ends_with("-delta") && (!self.text.is_empty() || self.name.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answer(blocks: &str, usage: &str) -> (String, Option<Usage>) {
+        let data = format!(r#"{{"turn":1,"step":1,"message":{{"content":[{blocks}]}},"usage":{usage}}}"#);
+        let row = format!(r#"{{"data":{data},"type":"assistant/message","seq":1,"time":1}}"#);
+        match Event::decode(row.as_bytes()).unwrap().kind {
+            EventKind::AssistantMessage { text, usage, .. } => (text, usage),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn half_an_emoji_and_odd_counts_do_not_cost_a_row() {
+        let blocks =
+            r#"{"type":"reasoning","text":"\udc00"},{"type":"text","text":"\ud83d\ude00 \\ud83d \ud83d"}"#;
+        let (text, usage) = answer(blocks, r#"{"inputTokens":null,"outputTokens":2.5,"cacheReadTokens":-3}"#);
+        assert_eq!(text, "😀 \\ud83d \u{FFFD}");
+        assert_eq!(usage, Some(Usage { output_tokens: 2, ..Usage::default() }));
+    }
+
+    #[test]
+    fn thinking_is_dropped_across_blocks_but_not_in_the_middle_of_an_answer() {
+        let blocks = r#"{"type":"text","text":" <think>a"},{"type":"text","text":"b</think> Use <think>."}"#;
+        assert_eq!(answer(blocks, "null").0, "Use <think>.");
     }
 }

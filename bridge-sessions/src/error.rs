@@ -55,6 +55,7 @@ impl From<Error> for Failure {
 pub(crate) enum Skip {
     NewerFormat(u32),
     Unreadable(String),
+    Io(std::io::ErrorKind),
 }
 
 impl Skip {
@@ -62,12 +63,13 @@ impl Skip {
         match self {
             Self::NewerFormat(version) => Error::NewerFormat(id, version),
             Self::Unreadable(why) => Error::Unreadable(id, why),
+            Self::Io(kind) => Error::Unreadable(id, kind.to_string()),
         }
     }
 }
 
 impl From<std::io::Error> for Skip {
     fn from(error: std::io::Error) -> Self {
-        Self::Unreadable(error.to_string())
+        Self::Io(error.kind())
     }
 }

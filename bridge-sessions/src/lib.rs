@@ -31,6 +31,7 @@ mod figures;
 mod history;
 mod index;
 mod log;
+mod matcher;
 mod search;
 mod session;
 mod summary;

@@ -3,18 +3,16 @@
 use std::{ops::Range, sync::Arc};
 
 use rayon::prelude::*;
-use regex::bytes::{Regex, RegexBuilder};
 
 use crate::{
     Error, Part, Scope, Summary,
     index::{Damaged, Passage, grams},
+    matcher::Matcher,
     view::{BlockId, View},
 };
 
 const MAX_LITERAL_BYTES: usize = 64 << 10;
 const MAX_PATTERN_BYTES: usize = 4 << 10;
-/// The most memory that a pattern may compile to. Search time is linear in this and in the text.
-const MAX_PROGRAM_BYTES: usize = 4 << 20;
 /// More rows than this hardly narrow a search further.
 const MAX_ROWS: usize = 24;
 /// Below this many blocks, waking the other cores costs more than it saves.
@@ -26,7 +24,7 @@ const SNIPPET_MATCH: usize = 200;
 /// What to look for. Case is ignored, by Unicode's simple case folding. A match lies within one event.
 #[derive(Clone, Debug)]
 pub struct Query {
-    matcher: Regex,
+    matcher: Matcher,
     /// The rows that a matching block must have.
     rows: Vec<usize>,
     title_mask: u128,
@@ -37,9 +35,7 @@ pub struct Query {
 impl Query {
     /// A substring, of up to 64 KiB.
     pub fn literal(text: &str) -> Result<Self, Error> {
-        let mut query = Self::compile(text, MAX_LITERAL_BYTES, || {
-            RegexBuilder::new(&regex::escape(text)).case_insensitive(true).size_limit(usize::MAX).build()
-        })?;
+        let mut query = Self::compile(text, MAX_LITERAL_BYTES, Matcher::literal)?;
         grams::for_each_row(text, |row| query.rows.push(row));
         // In this order they come from all over the query.
         query.rows.sort_unstable();
@@ -52,14 +48,7 @@ impl Query {
     /// A regular expression in the syntax of the `regex` crate, of up to 4 KiB. `^` and `$` match at the
     /// ends of lines, and `(?-i)` makes case count.
     pub fn regex(pattern: &str) -> Result<Self, Error> {
-        Self::compile(pattern, MAX_PATTERN_BYTES, || {
-            RegexBuilder::new(pattern)
-                .case_insensitive(true)
-                .multi_line(true)
-                .crlf(true)
-                .size_limit(MAX_PROGRAM_BYTES)
-                .build()
-        })
+        Self::compile(pattern, MAX_PATTERN_BYTES, Matcher::regex)
     }
 
     /// Looks only in these parts. The default is all but [`Part::Context`].
@@ -70,12 +59,12 @@ impl Query {
     fn compile(
         text: &str,
         limit: usize,
-        build: impl FnOnce() -> Result<Regex, regex::Error>,
+        build: fn(&str) -> Result<Matcher, regex::Error>,
     ) -> Result<Self, Error> {
         let matcher = match text.len() {
             0 => Err("it is empty".to_owned()),
             size if size > limit => Err(format!("it has {size} bytes, and the limit is {limit}")),
-            _ => build()
+            _ => build(text)
                 .map_err(|error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "")),
         };
         let matcher = matcher.map_err(|why| Error::InvalidQuery { query: text.to_owned(), why })?;
@@ -195,12 +184,12 @@ fn candidates(view: &View, query: &Query) -> Result<Vec<BlockId>, Damaged> {
     Ok(blocks)
 }
 
-fn snippet(text: &[u8], matcher: &Regex) -> (String, Range<usize>) {
+fn snippet(text: &[u8], matcher: &Matcher) -> (String, Range<usize>) {
     let starts_char = |at: &usize| text.get(*at).is_none_or(|byte| byte & 0xC0 != 0x80);
     let back = |from: usize, chars| (0..=from).rev().filter(starts_char).nth(chars).unwrap_or(0);
     let forward =
         |from: usize, chars| (from..=text.len()).filter(starts_char).nth(chars).unwrap_or(text.len());
-    let found = matcher.find(text).map_or(0..0, |found| found.range());
+    let found = matcher.find(text).unwrap_or_default();
     let start = back(found.start, 0);
     let end = forward(found.end, 0).min(forward(start, SNIPPET_MATCH));
     let (from, to) = (back(start, SNIPPET_MARGIN), forward(end, SNIPPET_MARGIN));

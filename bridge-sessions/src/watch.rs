@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     ffi::OsStr,
+    io::ErrorKind,
     mem::MaybeUninit,
     os::{
         fd::OwnedFd,
@@ -26,18 +27,27 @@ pub const SESSION_DEPTH: usize = 2;
 
 pub struct Watcher {
     root: PathBuf,
-    /// The device and inode that the root had at the last look.
-    identity: Option<(u64, u64)>,
+    /// After the first look: the device and inode that the root had then, if it existed.
+    identity: Option<Option<(u64, u64)>>,
     queue: Option<OwnedFd>,
     /// Each watch's folder, relative to the root.
     folders: Mutex<HashMap<i32, PathBuf>>,
     incomplete: AtomicBool,
+    /// Folders whose last look failed for a reason that may pass.
+    retries: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Watcher {
     pub fn new(root: PathBuf) -> Self {
         let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
-        Self { root, identity: None, queue, folders: Mutex::default(), incomplete: AtomicBool::new(false) }
+        Self {
+            root,
+            identity: None,
+            queue,
+            folders: Mutex::default(),
+            incomplete: AtomicBool::new(false),
+            retries: Mutex::default(),
+        }
     }
 
     /// Call this before listing a folder, so that no change falls in between.
@@ -56,6 +66,14 @@ impl Watcher {
         }
     }
 
+    /// Notes that looking at a folder failed. Unless the cause is one that a notification ends, such as the
+    /// folder's mode, it counts as changed at the next call.
+    pub fn failed(&self, folder: &Path, cause: ErrorKind) {
+        if !matches!(cause, ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied) {
+            self.retries.lock().insert(folder.to_owned());
+        }
+    }
+
     /// The folders to look at again, relative to the root and none inside another. That is the root itself
     /// at first, and whenever notifications were lost or cannot be had.
     pub fn changed(&mut self) -> Vec<PathBuf> {
@@ -64,7 +82,7 @@ impl Watcher {
             tracing::warn!("too few inotify watches; each call now looks at every session log");
         }
         let identity = self.root.metadata().ok().map(|root| (root.dev(), root.ino()));
-        let same_root = std::mem::replace(&mut self.identity, identity) == identity;
+        let same_root = self.identity.replace(identity) == Some(identity);
         let Some(changed) = self.drain().filter(|_| same_root) else { return vec![PathBuf::new()] };
         let mut changed: Vec<_> = changed.into_iter().collect();
         changed.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -74,7 +92,7 @@ impl Watcher {
     fn drain(&mut self) -> Option<BTreeSet<PathBuf>> {
         let (mut buffer, folders) = ([MaybeUninit::uninit(); 8192], self.folders.get_mut());
         let mut events = inotify::Reader::new(self.queue.as_ref()?, &mut buffer);
-        let (mut changed, mut overflowed) = (BTreeSet::new(), false);
+        let (mut changed, mut overflowed) = (std::mem::take(self.retries.get_mut()), false);
         loop {
             let event = match events.next() {
                 Ok(event) => event,

@@ -264,7 +264,7 @@ fn a_long_log_is_read_from_any_point_and_a_deleted_one_leaves_no_text() {
     (0..40).for_each(|_| log.append(pair(), false));
     // One frame that is larger than a batch.
     log.append((0..60).flat_map(|_| pair()).collect(), false);
-    let history = History::new(root, index.clone());
+    let history = History::new(root.clone(), index.clone());
 
     for (pivot, before, after) in [(u64::MAX, 3, 0), (0, 5, 2), (61, 25, 30), (150, 200, 200)] {
         let prompts = Filter::Parts(vec![Part::Prompt]);
@@ -281,8 +281,9 @@ fn a_long_log_is_read_from_any_point_and_a_deleted_one_leaves_no_text() {
         files.any(|bytes| memchr::memmem::find(&bytes, b"private").is_some())
     };
     assert!(holds_text());
-    fs::remove_dir_all(&log.folder).unwrap();
-    assert_eq!(history.list(&Scope::default(), 0..1).total, 0);
+    drop(history);
+    fs::remove_dir_all(&root).unwrap();
+    assert_eq!(History::new(root, index.clone()).list(&Scope::default(), 0..1).total, 0);
     assert!(!holds_text());
 }
 

@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
 use super::{Outcome, exit_code, folder};
 use crate::{
     client::Client,
-    output::{Output, items, one_line, plain},
+    output::{self, Output, items},
     settings::Config,
 };
 
@@ -40,18 +39,9 @@ fn table(page: &Value) -> String {
     if tasks.is_empty() {
         return "No tasks.".into();
     }
-    let row = |task: &Value| {
-        ["id", "status", "createdAt", "cwd", "title"].map(|name| one_line(&plain(&task[name])))
-    };
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(["ID", "STATUS", "CREATED", "FOLDER", "TITLE"]);
-    table.add_rows(tasks.iter().map(row)).column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    let more = page
-        .get("nextOffset")
-        .map(|next| format!("\n{} of {}; for more, add --offset {next}", page["count"], page["total"]));
-    table.trim_fmt() + &more.unwrap_or_default()
+    let columns =
+        [("ID", "id"), ("STATUS", "status"), ("CREATED", "createdAt"), ("FOLDER", "cwd"), ("TITLE", "title")];
+    output::table(&columns, tasks) + &output::more(page)
 }
 
 pub async fn cancel(id: &str, config: &Config, output: Output) -> Outcome {

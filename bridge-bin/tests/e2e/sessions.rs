@@ -266,3 +266,34 @@ async fn commands_list_search_and_show_sessions() {
         assert!(ran.stdout.contains(shown) && ran.stdout.matches('\x1b').count() == escapes, "{ran:?}");
     }
 }
+
+/// A zstd frame of `rows` in which each `*` stands for `run` letters. It takes no time to make, whatever it holds.
+#[cfg(target_os = "linux")]
+fn inflating_frame(rows: &str, run: usize) -> Vec<u8> {
+    let (raw, repeated, last) = (0, 2, 1);
+    let block =
+        |kind: usize, size: usize, bytes: &[u8]| [&(size << 3 | kind).to_le_bytes()[..3], bytes].concat();
+    let blocks: Vec<_> = rows.split('*').map(|piece| block(raw, piece.len(), piece.as_bytes())).collect();
+    let window_of_1_mib = [0, 0x50];
+    [&MAGIC[..], &window_of_1_mib, &blocks.join(&block(repeated, run, b"x")[..]), &block(last, 0, b"")]
+        .concat()
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_200_mb_log_is_listed_and_tailed_in_bounded_memory() {
+    let scratch = Scratch::new();
+    let content = json!([{"type": "reasoning", "text": "*"}, {"type": "text", "text": "*"}]);
+    let answer =
+        |seq| row(seq, "assistant/message", json!({"turn": 1, "step": seq, "message": {"content": content}}));
+    let rows = [header(&scratch, "big")].into_iter().chain((0..1000).map(answer));
+    store(&scratch, "big", COMPRESSED, Vec::from_iter(rows.flat_map(|row| inflating_frame(&row, 100_000))));
+    let bridge = without_harness(&scratch).start().await;
+
+    assert_eq!(bridge.call("session_list", json!({})).await["sessions"][0]["messageCount"], 1000);
+    let tail = log(&bridge, "big", json!({"tail": 5})).await;
+    assert_eq!(each(&tail["events"], "seq"), json!([995, 996, 997, 998, 999]));
+    let status = fs::read_to_string(format!("/proc/{}/status", bridge.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    assert!(peak.trim().parse::<u64>().unwrap() < 80_000, "{peak}kB");
+}

@@ -26,6 +26,8 @@ use crate::{
 
 /// How many bytes of logs may be taken in before the index on disk catches up. A restart reads them again.
 const MAX_UNSAVED: u64 = 2 << 20;
+/// How much of their text may be held in memory meanwhile. A log can be tiny and its text huge.
+const MAX_HELD: usize = 4 << 20;
 
 pub type Entry = Result<Arc<Session>, Skip>;
 
@@ -38,6 +40,7 @@ pub struct Catalogue {
     pub segments: Segments,
     next_segment: Arc<AtomicU32>,
     unsaved: u64,
+    held: usize,
     watcher: Watcher,
 }
 
@@ -52,6 +55,7 @@ impl Catalogue {
             segments,
             next_segment,
             unsaved: 0,
+            held: 0,
         }
     }
 
@@ -92,9 +96,10 @@ impl Catalogue {
         stale.sort_by_cached_key(|log| std::cmp::Reverse(unread(log)));
         self.unsaved += stale.iter().map(unread).sum::<u64>();
         let in_bulk = self.unsaved > MAX_UNSAVED;
+        let segments = self.segments.0.len();
         self.read(&stale, in_bulk)?;
         // The text of a deleted session must not stay behind in the index.
-        if in_bulk || removed || self.segments.0.is_empty() {
+        if in_bulk || removed || segments == 0 || segments < self.segments.0.len() {
             self.store()?;
         }
         Ok(true)
@@ -107,16 +112,16 @@ impl Catalogue {
     fn logs_under(&self, folder: &Path) -> Vec<(PathBuf, LogFile)> {
         self.watcher.watch(folder);
         let path = self.root.join(folder);
-        if folder.iter().count() == SESSION_DEPTH {
-            return LogFile::in_folder(&path).map(|log| (folder.to_owned(), log)).into_iter().collect();
-        }
-        let children: Vec<_> = fs::read_dir(path)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|child| folder.join(child.file_name()))
-            .collect();
-        children.par_iter().flat_map_iter(|child| self.logs_under(child)).collect()
+        let found = if folder.iter().count() == SESSION_DEPTH {
+            LogFile::in_folder(&path).map(|log| log.map(|log| (folder.to_owned(), log)).into_iter().collect())
+        } else {
+            fs::read_dir(path).map(|children| {
+                let children: Vec<_> =
+                    children.flatten().map(|child| folder.join(child.file_name())).collect();
+                children.par_iter().flat_map_iter(|child| self.logs_under(child)).collect()
+            })
+        };
+        found.inspect_err(|error| self.watcher.failed(folder, error.kind())).unwrap_or_default()
     }
 
     /// Reads logs: in bulk on every core and into segments, else here and into memory.
@@ -124,7 +129,7 @@ impl Catalogue {
         let next = AtomicUsize::new(0);
         let work = || {
             let (mut reader, mut entries) = (Reader::default(), Vec::new());
-            let mut writer = if in_bulk { self.writer() } else { Writer::default() };
+            let mut writer = self.writer(if in_bulk { 0 } else { MAX_HELD.saturating_sub(self.held) });
             while let Some((folder, log)) = logs.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let session = Session::read(
                     &self.root.join(folder),
@@ -133,12 +138,17 @@ impl Catalogue {
                     &mut reader,
                     &mut writer,
                 );
+                if let Err(Skip::Io(cause)) = session {
+                    self.watcher.failed(folder, cause);
+                }
                 entries.push((folder.clone(), session.map(Arc::new)));
             }
-            writer.finish().map(|segments| (entries, segments))
+            let held = writer.held;
+            writer.finish().map(|segments| (entries, held, segments))
         };
         for share in if in_bulk { rayon::broadcast(|_| work()) } else { vec![work()] } {
-            let (entries, segments) = share?;
+            let (entries, held, segments) = share?;
+            self.held += held;
             self.entries.extend(entries);
             self.segments
                 .0
@@ -147,9 +157,9 @@ impl Catalogue {
         Ok(())
     }
 
-    fn writer(&self) -> Writer {
+    fn writer(&self, may_hold: usize) -> Writer {
         self.folder
             .as_ref()
-            .map_or_else(Writer::default, |folder| Writer::storing(folder, &self.next_segment))
+            .map_or_else(Writer::default, |folder| Writer::storing(folder, &self.next_segment, may_hold))
     }
 }

@@ -19,7 +19,7 @@ impl Catalogue {
         let doomed = self.doomed_segments();
         let must_move =
             |block: &Block| !matches!(block, Block::Stored(place) if !doomed.contains(&place.segment));
-        let (mut writer, mut text, mut buffer) = (self.writer(), BlockText::default(), Vec::new());
+        let (mut writer, mut text, mut buffer) = (self.writer(0), BlockText::default(), Vec::new());
         let sessions = self.entries.values_mut().filter_map(|entry| entry.as_mut().ok());
         for session in sessions.filter(|session| session.blocks.iter().any(must_move)) {
             Arc::make_mut(session).rewrite_blocks(|run| {
@@ -42,7 +42,7 @@ impl Catalogue {
         self.segments
             .0
             .extend(writer.finish()?.into_iter().map(|segment| (segment.layout.id, Arc::new(segment))));
-        self.unsaved = 0;
+        (self.unsaved, self.held) = (0, 0);
         Ok(self.save(&folder)?)
     }
 

@@ -23,10 +23,13 @@ use super::{
 const MAX_SLOTS: u32 = 4096;
 const MAX_TEXT_SIZE: u32 = 256 << 20;
 
-/// Turns blocks of text into [`Block`]s: stored ones if it has a folder, else held ones.
+/// Turns blocks of text into [`Block`]s: held ones up to a limit, then stored ones. With no folder, all are held.
 #[derive(Default)]
 pub struct Writer {
     target: Option<(PathBuf, Arc<AtomicU32>)>,
+    may_hold: usize,
+    /// The bytes of the held blocks that it has made.
+    pub held: usize,
     open: Option<OpenSegment>,
     written: Vec<Segment>,
     failure: Option<io::Error>,
@@ -41,15 +44,18 @@ struct OpenSegment {
 
 impl Writer {
     /// `next_id` is shared by all writers of the folder.
-    pub fn storing(folder: &Path, next_id: &Arc<AtomicU32>) -> Self {
-        Self { target: Some((folder.to_owned(), Arc::clone(next_id))), ..Self::default() }
+    pub fn storing(folder: &Path, next_id: &Arc<AtomicU32>, may_hold: usize) -> Self {
+        Self { target: Some((folder.to_owned(), Arc::clone(next_id))), may_hold, ..Self::default() }
     }
 
     /// Takes what `text` holds, if anything. A failure to write is kept for [`finish`](Self::finish).
     pub fn close(&mut self, text: &mut BlockText) -> Option<Block> {
         let block = match (text.0.is_empty(), &self.target, &self.failure) {
             (true, ..) | (_, _, Some(_)) => None,
-            (_, None, _) => Some(Block::Held(text.0.as_slice().into())),
+            (_, target, _) if target.is_none() || self.held + text.0.len() <= self.may_hold => {
+                self.held += text.0.len();
+                Some(Block::Held(text.0.as_slice().into()))
+            }
             _ => self.store(&text.0).map(Block::Stored).map_err(|error| self.failure = Some(error)).ok(),
         };
         text.0.clear();

@@ -76,8 +76,8 @@ pub(crate) struct LogFile {
 
 impl LogFile {
     /// Older generations stay beside a converted log. As in Harness, the highest wins, with no fallback.
-    pub fn in_folder(folder: &Path) -> Option<Self> {
-        let candidates = fs::read_dir(folder).ok()?.flatten().filter_map(|entry| {
+    pub fn in_folder(folder: &Path) -> io::Result<Option<Self>> {
+        let candidates = fs::read_dir(folder)?.flatten().filter_map(|entry| {
             let name = entry.file_name().into_string().ok()?;
             let plain = name.strip_suffix(".zstd");
             let generation = match plain.unwrap_or(&name).strip_prefix("session.")?.strip_suffix("jsonl")? {
@@ -86,10 +86,17 @@ impl LogFile {
             };
             Some((generation, plain.is_some(), name))
         });
-        let (generation, compressed, name) = candidates.max()?;
-        let file = fs::metadata(folder.join(&name)).ok().filter(fs::Metadata::is_file)?;
+        let Some((generation, compressed, name)) = candidates.max() else { return Ok(None) };
+        let file = fs::metadata(folder.join(&name))?;
         let changed = (file.ctime(), file.ctime_nsec());
-        Some(Self { name, generation, compressed, inode: file.ino(), size: file.len(), changed })
+        Ok(file.is_file().then(|| Self {
+            name,
+            generation,
+            compressed,
+            inode: file.ino(),
+            size: file.len(),
+            changed,
+        }))
     }
 
     pub fn open(&self, folder: &Path) -> Result<File, Skip> {
