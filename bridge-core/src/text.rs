@@ -14,6 +14,15 @@ fn escaped_size(c: char) -> usize {
     }
 }
 
+/// What a character takes up in JSON that is itself sent as a JSON string.
+pub fn twice_escaped_size(c: char) -> usize {
+    match (c, escaped_size(c)) {
+        (_, 1) => 1,
+        ('"' | '\\', _) => 4,
+        (_, once) => once + 1,
+    }
+}
+
 /// The size of `text` once it is escaped for JSON.
 pub fn size(text: &str) -> usize {
     text.chars().map(escaped_size).sum()

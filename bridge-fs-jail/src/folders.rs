@@ -1,17 +1,24 @@
 use std::{
+    collections::HashSet,
+    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
+
+use parking_lot::RwLock;
 
 use crate::{ErrorKind, JailError};
 
 /// The rule on folders. All that it holds and returns are real paths, with links resolved.
+/// Clones share the folders that have been [opened](Self::open).
 #[derive(Clone, Debug)]
 pub struct Folders {
     home: PathBuf,
     default_folder: PathBuf,
     roots: Vec<PathBuf>,
     protected: Vec<PathBuf>,
+    opened: Arc<RwLock<HashSet<PathBuf>>>,
 }
 
 impl Folders {
@@ -23,14 +30,16 @@ impl Folders {
             .map(|path| real_folder(&path).map_err(|kind| JailError { kind, path }))
             .collect::<Result<Vec<_>, _>>()?;
         let home = real_or_planned(&home);
-        let default_folder = roots.first().cloned().unwrap_or_else(|| home.join("dsh-workspace"));
+        let default_folder =
+            roots.first().cloned().unwrap_or_else(|| real_or_planned(&home.join("dsh-workspace")));
         // Whoever can replace a link on the way to a protected path can redirect it, so the link's own
         // place is protected as well as its target.
         let links = protected.iter().flat_map(|path| path.ancestors()).filter(|step| step.is_symlink());
         let links: Vec<_> =
             links.filter_map(|link| Some(real_or_planned(link.parent()?).join(link.file_name()?))).collect();
         let protected = protected.iter().map(|path| real_or_planned(path)).chain(links).collect();
-        Ok(Self { home, default_folder, roots, protected })
+        let opened = Arc::new(RwLock::new(HashSet::from([default_folder.clone()])));
+        Ok(Self { home, default_folder, roots, protected, opened })
     }
 
     /// What relative paths start from: the first root, else `~/dsh-workspace`.
@@ -55,9 +64,7 @@ impl Folders {
     pub fn task_folder(&self, cwd: Option<&Path>) -> Result<PathBuf, JailError> {
         let path = cwd.map_or_else(|| self.default_folder.clone(), |cwd| self.expand(cwd));
         let checked = || {
-            if path == self.default_folder {
-                fs::create_dir_all(&self.default_folder)?;
-            }
+            self.make_if_default(&path)?;
             let folder = real_folder(&path)?;
             if !self.roots.is_empty() && !self.roots.iter().any(|root| folder.starts_with(root)) {
                 return Err(ErrorKind::OutsideRoots);
@@ -74,6 +81,43 @@ impl Folders {
             }
         };
         checked().map_err(|kind| JailError { kind, path })
+    }
+
+    /// Opens a task's real folder to a [`Jail`](crate::Jail), which without roots has only the default folder.
+    pub fn open(&self, folder: PathBuf) {
+        self.opened.write().insert(folder);
+    }
+
+    pub(crate) fn has_roots(&self) -> bool {
+        !self.roots.is_empty()
+    }
+
+    pub(crate) fn make_if_default(&self, path: &Path) -> Result<(), ErrorKind> {
+        Ok(if path == self.default_folder { fs::create_dir_all(&self.default_folder) } else { Ok(()) }?)
+    }
+
+    /// Whether files at this real path may be used.
+    pub(crate) fn admit(&self, real: &Path) -> Result<(), ErrorKind> {
+        let is_open = if self.has_roots() {
+            self.roots.iter().any(|root| real.starts_with(root))
+        } else {
+            let opened = self.opened.read();
+            real.ancestors().any(|folder| opened.contains(folder))
+        };
+        match self.protector_of(real) {
+            _ if !is_open => Err(ErrorKind::OutsideRoots),
+            Some(outer) => Err(ErrorKind::Protected(outer.to_owned())),
+            None => Ok(()),
+        }
+    }
+
+    /// The names right inside an open folder that are closed.
+    pub(crate) fn protected_names_in(&self, folder: &Path) -> Vec<&OsStr> {
+        self.protected
+            .iter()
+            .filter(|path| path.parent() == Some(folder))
+            .filter_map(|path| path.file_name())
+            .collect()
     }
 
     /// The protected folder that keeps `real` closed. A root strictly inside one opens that part of it.

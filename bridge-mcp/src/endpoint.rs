@@ -27,7 +27,8 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn new(bridge: Bridge) -> Self {
-        let registry = Arc::new(Registry { state: Arc::new(bridge), tools: tools::all() });
+        let registry =
+            Arc::new(Registry { tools: tools::all(bridge.may_write_files), state: Arc::new(bridge) });
         // `Access` checks hosts and origins instead: its refusals name the setting to change.
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)

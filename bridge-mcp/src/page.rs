@@ -15,15 +15,22 @@ pub(crate) struct Paging {
     offset: Option<usize>,
     /// Default 20, at most 100.
     limit: Option<usize>,
+    #[serde(skip)]
+    max_limit: Option<usize>,
 }
 
 impl Paging {
+    /// For a tool whose limits are its own.
+    pub(crate) fn up_to(offset: Option<usize>, limit: usize, max_limit: usize) -> Self {
+        Self { offset, limit: Some(limit), max_limit: Some(max_limit) }
+    }
+
     pub(crate) fn offset(self) -> usize {
         self.offset.unwrap_or(0)
     }
 
     pub(crate) fn limit(self) -> usize {
-        self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, MAX_LIMIT)
+        self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, self.max_limit.unwrap_or(MAX_LIMIT))
     }
 
     pub(crate) fn range(self) -> std::ops::Range<usize> {
@@ -75,10 +82,13 @@ mod tests {
 
     #[test]
     fn a_page_of_large_items_ends_early_and_says_where_to_go_on() {
-        let page =
-            Paging { offset: Some(3), limit: Some(500) }.reply(50, "items", vec!["x".repeat(10_000); 47]);
+        let page = Paging { offset: Some(3), limit: Some(500), ..Paging::default() }.reply(
+            50,
+            "items",
+            vec!["x".repeat(10_000); 47],
+        );
         assert_eq!([&page["count"], &page["limit"], &page["nextOffset"]], [2, 100, 5]);
-        let last = Paging { offset: Some(49), limit: None }.reply(50, "items", [1]);
+        let last = Paging { offset: Some(49), ..Paging::default() }.reply(50, "items", [1]);
         assert_eq!((&last["truncated"], &last["nextOffset"]), (&json!(false), &Value::Null));
     }
 }

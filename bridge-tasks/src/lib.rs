@@ -38,7 +38,7 @@ pub use policy::Policy;
 pub use pool::choose_preset;
 pub use relay::{Pending, PendingId};
 pub use report::{Report, ToolCall};
-pub use request::TaskRequest;
+pub use request::{TaskRequest, refusal};
 pub use shared::promptly;
 pub use task::{Activity, LocalTime, Progress, Status, Task};
 pub use tasks::{Load, Tasks};

@@ -30,7 +30,7 @@ impl Tasks {
             session_id: session.clone(),
             sandbox_mode: Some(settings.default_sandbox),
             source: "default",
-            workspace_root: self.shared.folders.default_folder().to_owned(),
+            workspace_root: self.shared.jail.folders().default_folder().to_owned(),
             approval_policy: if settings.default_sandbox == SandboxMode::DangerFullAccess {
                 "never"
             } else {

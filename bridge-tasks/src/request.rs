@@ -177,10 +177,12 @@ fn unless_blank(text: Option<String>) -> Option<String> {
 }
 
 pub(crate) fn task_folder(shared: &Shared, cwd: Option<&Path>) -> Result<PathBuf, Failure> {
-    shared.folders.task_folder(cwd).map_err(|error| {
-        let kind = error.kind;
-        Failure::new(kind.code(), kind.what(), error.path.display(), kind.why(), kind.fix())
-    })
+    shared.jail.folders().task_folder(cwd).map_err(refusal)
+}
+
+/// The jail's refusal, as callers are told of it.
+pub fn refusal(error: bridge_fs_jail::JailError) -> Failure {
+    Failure { error: error.to_string(), code: error.kind.code().into() }
 }
 
 /// Checks an order again before a prompt: it may have waited long, or over a change of settings.

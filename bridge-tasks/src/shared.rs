@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, SandboxMode};
-use bridge_fs_jail::Folders;
+use bridge_fs_jail::Jail;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Settings, board::Board, relay::Relay, store::Store};
 
 pub struct Shared {
     pub settings: Settings,
-    pub folders: Folders,
+    pub jail: Jail,
     pub harness: Arc<dyn Harness>,
     pub store: Store,
     pub board: Board,

@@ -259,6 +259,13 @@ impl Store {
         .await
     }
 
+    /// The folders of the stored tasks.
+    pub fn folders(&self) -> Result<Vec<std::path::PathBuf>, Failure> {
+        self.rows("SELECT DISTINCT cwd FROM totals WHERE cwd != ''", [], |row| {
+            Ok(row.get::<_, String>(0)?.into())
+        })
+    }
+
     /// The unfinished tasks that have been told to stop.
     pub fn cancelling(&self) -> Result<Vec<TaskId>, Failure> {
         let sql = "SELECT id FROM tasks WHERE finished_at IS NULL AND cancel_requested";

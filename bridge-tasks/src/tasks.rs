@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, TaskId};
-use bridge_fs_jail::Folders;
+use bridge_fs_jail::{Folders, Jail};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -38,11 +38,12 @@ pub struct Load {
 
 impl Tasks {
     /// Opens the store and takes up its unfinished tasks. Needs a tokio runtime.
-    pub fn open(settings: Settings, folders: Folders, harness: Arc<dyn Harness>) -> Result<Self, Failure> {
+    pub fn open(settings: Settings, jail: Jail, harness: Arc<dyn Harness>) -> Result<Self, Failure> {
         let (store, board) = (Store::open(&settings.database)?, Board::new(settings.max_agents));
         let (relay, intake, stopping, workers) = Default::default();
         let shared =
-            Arc::new(Shared { settings, folders, harness, store, board, relay, intake, stopping, workers });
+            Arc::new(Shared { settings, jail, harness, store, board, relay, intake, stopping, workers });
+        shared.store.folders()?.into_iter().for_each(|folder| shared.jail.folders().open(folder));
         let tasks = Self { shared: Arc::clone(&shared) };
         tasks.enqueue(shared.store.unfinished()?, &shared.store.cancelling()?);
         for stray in shared.store.strays()? {
@@ -59,9 +60,14 @@ impl Tasks {
         &self.shared.settings
     }
 
+    /// File access, which without roots covers the tasks' folders.
+    pub fn jail(&self) -> &Jail {
+        &self.shared.jail
+    }
+
     /// The rule on folders.
     pub fn folders(&self) -> &Folders {
-        &self.shared.folders
+        self.shared.jail.folders()
     }
 
     /// Checks a request and commits it. The task then runs whether or not anyone waits for it.
@@ -93,6 +99,7 @@ impl Tasks {
             let id = record.id.clone();
             tasks.shared.store.insert(record.clone(), brief, idempotency).await?;
             tracing::info!(task = %id, cwd = ?record.order.cwd, sandbox = %record.order.sandbox, "task accepted");
+            tasks.folders().open(record.order.cwd.clone());
             tasks.enqueue(vec![record], &[]);
             Ok(id)
         };

@@ -129,7 +129,7 @@ impl Tasks {
         offset: usize,
         limit: usize,
     ) -> Result<Listing, Failure> {
-        let cwd = cwd.map(|cwd| self.shared.folders.resolve(cwd));
+        let cwd = cwd.map(|cwd| self.shared.jail.folders().resolve(cwd));
         let in_folder = |task: &Task| cwd.as_ref().is_none_or(|cwd| task.cwd == *cwd);
         // Only the board knows whether an unfinished task is queued, running or asking.
         if let Some(status) = status.filter(|status| !status.is_final()) {

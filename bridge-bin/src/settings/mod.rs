@@ -31,6 +31,8 @@ pub struct Settings {
     pub allowed_origins: Vec<AllowedOrigin>,
     #[serde(deserialize_with = "null_as_default")]
     pub workspace_roots: Vec<PathBuf>,
+    pub enable_fs_write: bool,
+    pub deny_globs: Vec<String>,
     pub default_sandbox: Option<SandboxMode>,
     pub max_sandbox: SandboxMode,
     pub approvals_bridge: ApprovalsMode,
@@ -59,6 +61,8 @@ impl Default for Settings {
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             workspace_roots: Vec::new(),
+            enable_fs_write: false,
+            deny_globs: Vec::new(),
             default_sandbox: None,
             max_sandbox: SandboxMode::DangerFullAccess,
             approvals_bridge: ApprovalsMode::Web,

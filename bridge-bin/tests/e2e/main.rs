@@ -4,6 +4,7 @@
 
 mod approvals;
 mod commands;
+mod files;
 mod hermes;
 mod mcp;
 mod needles;

@@ -68,8 +68,7 @@ struct Attach {
 async fn attach_session(bridge: Arc<Bridge>, Attach { session_id, path }: Attach) -> Result<Value, Failure> {
     let folders = bridge.tasks.folders();
     let cwd = promptly(bridge.harness.inspect(&session_id)).await?.cwd;
-    let folder = (folders.task_folder(Some(path.as_ref().unwrap_or(&cwd))))
-        .map_err(|error| Failure { error: error.to_string(), code: error.kind.code().into() })?;
+    let folder = (folders.task_folder(Some(path.as_ref().unwrap_or(&cwd)))).map_err(bridge_tasks::refusal)?;
     // Harness would refuse too, but only after it had made the workspace.
     if folder != folders.resolve(&cwd) {
         let why = format_args!("a session joins only the workspace of its own folder, {}", cwd.display());

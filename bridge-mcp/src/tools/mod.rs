@@ -2,6 +2,7 @@
 
 mod about;
 mod approvals;
+mod files;
 mod harness;
 mod policy;
 mod session_log;
@@ -34,6 +35,8 @@ pub struct Bridge {
     pub harness: Arc<dyn Harness>,
     /// Harness's sessions on disk.
     pub history: Arc<History>,
+    /// Whether `fs_write` is offered.
+    pub may_write_files: bool,
     /// When the server started.
     pub started: Instant,
     /// How long `agent_run` blocks if the call does not say.
@@ -45,12 +48,25 @@ pub struct Bridge {
 #[derive(Deserialize, JsonSchema)]
 struct NoArguments {}
 
+/// Runs file work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+}
+
 /// Every tool, in the order in which they are listed.
-pub(crate) fn all() -> Vec<Tool> {
-    [tasks::tools(), approvals::tools(), policy::tools(), sessions::tools(), harness::tools(), about::tools()]
-        .into_iter()
-        .flatten()
-        .collect()
+pub(crate) fn all(may_write_files: bool) -> Vec<Tool> {
+    [
+        tasks::tools(),
+        approvals::tools(),
+        policy::tools(),
+        sessions::tools(),
+        files::tools(may_write_files),
+        harness::tools(),
+        about::tools(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 #[cfg(test)]
@@ -69,12 +85,12 @@ mod tests {
 
     #[test]
     fn every_schema_is_plain() {
-        all().iter().for_each(|tool| assert_plain(&tool.listing.schema_as_json_value()));
+        all(true).iter().for_each(|tool| assert_plain(&tool.listing.schema_as_json_value()));
     }
 
     #[test]
     fn listing() {
-        let listing: Vec<_> = all().into_iter().map(|tool| tool.listing).collect();
+        let listing: Vec<_> = all(true).into_iter().map(|tool| tool.listing).collect();
         insta::assert_snapshot!(serde_json::to_string_pretty(&listing).unwrap());
     }
 }

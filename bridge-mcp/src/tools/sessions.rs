@@ -45,10 +45,7 @@ pub(super) async fn history<T: Send + 'static>(
     call: impl FnOnce(&History) -> T + Send + 'static,
 ) -> T {
     let history = Arc::clone(&bridge.history);
-    match tokio::task::spawn_blocking(move || call(&history)).await {
-        Ok(value) => value,
-        Err(error) => std::panic::resume_unwind(Box::new(error)),
-    }
+    super::blocking(move || call(&history)).await
 }
 
 /// Gives the log of a live session a moment to catch up, so that a task that has just ended is whole in it.

@@ -47,13 +47,13 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     state.claim()?;
     state.withdraw();
     let port = http::listen(&config.settings, state).await?;
-    let folders = wiring::folders(&config)?;
+    let jail = wiring::jail(&config)?;
     let url = port.as_ref().map(|port| port.url.clone());
     let lineage = Lineage::begin().map_err(failure::system("marking the agent's processes"))?;
     let harness = Dsh::start(wiring::connect(&config, port.as_ref().map(|port| &*port.access.token)));
 
     let served = async {
-        let bridge = wiring::bridge(&config, folders, harness.clone())?;
+        let bridge = wiring::bridge(&config, jail, harness.clone())?;
         let tasks = bridge.tasks.clone();
         let private = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0))?;
         state.publish(&Record { pid: std::process::id(), url: url.clone(), fingerprint })?;
@@ -79,6 +79,8 @@ fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
     let mut hangup = listen(SignalKind::hangup())?;
+    // Once it has been listened for, a write past `ulimit -f` fails like any other, and kills nothing.
+    listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).map(drop)?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

@@ -6,11 +6,11 @@ use std::{
 };
 
 use bridge_core::{Failure, Harness};
-use bridge_fs_jail::Folders;
+use bridge_fs_jail::{Folders, Jail, SensitiveNames};
 use bridge_harness::{Connect, Launch};
 use bridge_mcp::Bridge;
 use bridge_sessions::History;
-use bridge_tasks::Tasks;
+use bridge_tasks::{Tasks, refusal};
 
 use crate::settings::{Config, Link};
 
@@ -40,17 +40,21 @@ pub fn connect(config: &Config, token: Option<&str>) -> Connect {
     Connect::Managed(Launch { hidden_env: holders.chain([HERMES_TOKEN_VARIABLE.into()]).collect(), ..launch })
 }
 
-pub fn folders(config: &Config) -> Result<Folders, Failure> {
+pub fn jail(config: &Config) -> Result<Jail, Failure> {
     let places = &config.places;
     let mut protected = bridge_harness::installation_dirs(&launch(config));
     protected.extend([config.harness_home(), config.state_dir()].map(Into::into));
     protected.extend([&places.dsh_home, &places.hermes_home, &places.settings_dir].map(Clone::clone));
     protected.extend(config.file.clone());
-    Folders::new(places.home.clone(), config.settings.workspace_roots.clone(), protected)
-        .map_err(|error| Failure { error: error.to_string(), code: error.kind.code().into() })
+    let folders = Folders::new(places.home.clone(), config.settings.workspace_roots.clone(), protected);
+    let globs = config.settings.deny_globs.iter().map(|glob| match glob.strip_prefix("~/") {
+        Some(rest) => format!("{}/{rest}", places.home.display()),
+        None => glob.clone(),
+    });
+    Ok(Jail::new(folders.map_err(refusal)?, SensitiveNames::new(globs).map_err(refusal)?))
 }
 
-pub fn bridge(config: &Config, folders: Folders, harness: Arc<dyn Harness>) -> Result<Bridge, Failure> {
+pub fn bridge(config: &Config, jail: Jail, harness: Arc<dyn Harness>) -> Result<Bridge, Failure> {
     let settings = &config.settings;
     let queue = bridge_tasks::Settings {
         database: config.state_dir().join("tasks.db"),
@@ -74,8 +78,9 @@ pub fn bridge(config: &Config, folders: Folders, harness: Arc<dyn Harness>) -> R
     std::thread::spawn(move || warming.warm_up());
     Ok(Bridge {
         history,
-        tasks: Tasks::open(queue, folders, harness.clone())?,
+        tasks: Tasks::open(queue, jail, harness.clone())?,
         harness,
+        may_write_files: settings.enable_fs_write,
         started: Instant::now(),
         wait: Duration::from_millis(settings.wait_ms),
         shown_settings: shown_settings(config)?,

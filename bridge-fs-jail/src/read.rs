@@ -1,0 +1,159 @@
+//! A page of a text file.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::PathBuf,
+};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::{memchr, memchr_iter};
+
+use crate::ErrorKind;
+
+/// Counting lines means reading to the end.
+const MAX_COUNTED_BYTES: u64 = 8 << 20;
+
+/// A place in a file. Both count from 1, and the column counts characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The line.
+    pub line: u64,
+    /// The character in that line.
+    pub column: u64,
+}
+
+/// Which page to read.
+#[derive(Clone, Copy, Debug)]
+pub struct PageRequest {
+    /// Where it starts.
+    pub start: Position,
+    /// The most lines that it may have.
+    pub lines: usize,
+    /// The most that it may cost. It always has at least one character.
+    pub room: usize,
+    /// What a character costs, at least 1. The cost of `'\n'` is that of each line itself.
+    pub cost: fn(char) -> usize,
+}
+
+impl Default for PageRequest {
+    /// The first 400 lines, within 30,000 characters.
+    fn default() -> Self {
+        Self { start: Position { line: 1, column: 1 }, lines: 400, room: 30_000, cost: |_| 1 }
+    }
+}
+
+/// Lines of a file, decoded as its byte order mark says or else as UTF-8.
+#[derive(Clone, Debug)]
+pub struct Page {
+    /// The file's real path.
+    pub path: PathBuf,
+    /// The lines, without their LF or CRLF. Only a line that is too long for a page of its own is cut.
+    pub lines: Vec<String>,
+    /// Where the next page starts, if there is more.
+    pub next: Option<Position>,
+    /// How many lines the file has, if it is at most 8 MiB.
+    pub total_lines: Option<u64>,
+}
+
+pub(crate) fn page(file: File, request: PageRequest, path: PathBuf) -> Result<Page, ErrorKind> {
+    let (size, start) = (file.metadata()?.len(), request.start);
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let mut text = BufReader::with_capacity(size.clamp(4096, 64 << 10) as usize, decoded);
+
+    let passed = skip_lines(&mut text, start.line.saturating_sub(1), true)?;
+    if start.line > 1 && text.fill_buf()?.is_empty() {
+        return Err(ErrorKind::PastTheEnd(passed));
+    }
+    skip_chars(&mut text, start.column.saturating_sub(1))?;
+    // Enough for a full page of the widest characters, and to see what comes after it.
+    let mut window = Vec::new();
+    text.by_ref()
+        .take((request.room as u64).saturating_mul(4).saturating_add(16))
+        .read_to_end(&mut window)?;
+
+    let (lines, next) = split(&window, request)?;
+    let total_lines =
+        (size <= MAX_COUNTED_BYTES).then(|| skip_lines(&mut window.chain(text), u64::MAX, false));
+    let total_lines = total_lines.transpose()?.map(|rest| passed + rest.max(u64::from(start.column > 1)));
+    Ok(Page { path, lines, next, total_lines })
+}
+
+/// Returns how many lines it passed, an unfinished last one included. `text_only` stops at a NUL, so that a
+/// huge binary file is refused at once.
+fn skip_lines(text: &mut impl BufRead, count: u64, text_only: bool) -> Result<u64, ErrorKind> {
+    let (mut passed, mut mid_line) = (0, false);
+    while passed < count {
+        let chunk = text.fill_buf()?;
+        let Some(last) = chunk.last() else { return Ok(passed + u64::from(mid_line)) };
+        let ends = (memchr_iter(b'\n', chunk).count() as u64).min(count - passed);
+        passed += ends;
+        let used =
+            match memchr_iter(b'\n', chunk).take(if passed == count { ends as usize } else { 0 }).last() {
+                Some(end) => end + 1,
+                None => chunk.len(),
+            };
+        if text_only && memchr(0, &chunk[..used]).is_some() {
+            return Err(ErrorKind::Binary);
+        }
+        mid_line = *last != b'\n';
+        text.consume(used);
+    }
+    Ok(passed)
+}
+
+fn skip_chars(text: &mut impl BufRead, mut count: u64) -> Result<(), ErrorKind> {
+    if count == 0 {
+        return Ok(());
+    }
+    loop {
+        let chunk = text.fill_buf()?;
+        if chunk.is_empty() {
+            return Err(ErrorKind::PastTheLine);
+        }
+        for (at, byte) in chunk.iter().enumerate().filter(|(_, byte)| *byte & 0xC0 != 0x80) {
+            match (count, byte) {
+                (_, b'\n') => return Err(ErrorKind::PastTheLine),
+                (_, 0) => return Err(ErrorKind::Binary),
+                (0, _) => {
+                    text.consume(at);
+                    return Ok(());
+                }
+                _ => count -= 1,
+            }
+        }
+        let used = chunk.len();
+        text.consume(used);
+    }
+}
+
+fn split(window: &[u8], request: PageRequest) -> Result<(Vec<String>, Option<Position>), ErrorKind> {
+    if memchr(0, window).is_some() {
+        return Err(ErrorKind::Binary);
+    }
+    let (mut lines, mut room) = (Vec::new(), request.room);
+    for (line, bytes) in (request.start.line.max(1)..).zip(window.split_inclusive(|byte| *byte == b'\n')) {
+        if lines.len() >= request.lines.max(1) {
+            return Ok((lines, Some(Position { line, column: 1 })));
+        }
+        let bytes = bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(bytes);
+        // The window may end inside a character, but only beyond what fits.
+        let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let mut cost = (request.cost)('\n');
+        let overflow = valid.char_indices().find(|(at, c)| {
+            cost += (request.cost)(*c);
+            cost > room && *at > 0
+        });
+        match overflow {
+            _ if cost > room && !lines.is_empty() => return Ok((lines, Some(Position { line, column: 1 }))),
+            Some((end, _)) => {
+                let column = request.start.column.max(1) + valid[..end].chars().count() as u64;
+                return Ok((vec![valid[..end].to_owned()], Some(Position { line, column })));
+            }
+            None if valid.len() < bytes.len() => return Err(ErrorKind::NotUtf8(line)),
+            None => lines.push(valid.to_owned()),
+        }
+        room = room.saturating_sub(cost);
+    }
+    Ok((lines, None))
+}
