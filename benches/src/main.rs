@@ -3,10 +3,12 @@
 
 #![expect(clippy::unwrap_used, reason = "a benchmark that goes wrong must stop, not report")]
 
+mod files;
 mod measure;
 mod queue;
 mod sessions;
 mod tasks;
+mod wire;
 
 use std::path::PathBuf;
 
@@ -31,6 +33,8 @@ enum Group {
     Queue,
     /// Listing and searching history, beside Harness, rg and zstd
     Sessions,
+    /// The file tools, beside the reference filesystem server
+    Files,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -38,6 +42,7 @@ async fn main() {
     let Args { bridge, groups, sessions } = Args::parse();
     for group in if groups.is_empty() { Group::value_variants() } else { &groups } {
         match group {
+            Group::Files => files::run(&bridge).await,
             Group::Queue => queue::run(&bridge).await,
             Group::Sessions => sessions::run(&bridge, &sessions).await,
             Group::Tasks => tasks::run(&bridge).await,

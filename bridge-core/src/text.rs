@@ -25,11 +25,22 @@ pub fn twice_escaped_size(c: char) -> usize {
 
 /// The size of `text` once it is escaped for JSON.
 pub fn size(text: &str) -> usize {
-    text.chars().map(escaped_size).sum()
+    // By bytes, in narrow sums, which the compiler does many at a time.
+    let of_byte = |byte: &u8| {
+        let short = matches!(byte, b'"' | b'\\' | b'\n' | b'\r' | b'\t');
+        u16::from(byte & 0xC0 != 0x80) + u16::from(short) + 5 * u16::from(*byte < 0x20 && !short)
+    };
+    text.as_bytes()
+        .chunks(4096)
+        .map(|chunk| usize::from(chunk.iter().map(of_byte).fold(0, u16::wrapping_add)))
+        .sum()
 }
 
 /// The longest start of `text` whose [`size`] is at most `max`.
 pub fn prefix(text: &str, max: usize) -> &str {
+    if text.len() / 4 <= max && size(text) <= max {
+        return text;
+    }
     let mut used = 0;
     let end = text.char_indices().find(|&(_, c)| {
         used += escaped_size(c);

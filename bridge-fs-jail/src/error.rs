@@ -47,6 +47,8 @@ pub enum ErrorKind {
     Binary,
     /// This line is not UTF-8, and no byte order mark says what it is.
     NotUtf8(u64),
+    /// It is UTF-16, and either damaged or about to be appended to.
+    Utf16,
     /// The position lies past the end of a file of this many lines.
     PastTheEnd(u64),
     /// The position lies past the end of its line.
@@ -131,6 +133,11 @@ impl ErrorKind {
                 "not-text",
                 &format!("line {line} is not UTF-8, and no byte order mark names its encoding"),
                 "convert it to UTF-8, for instance with iconv",
+            ),
+            Self::Utf16 => unusable(
+                "not-text",
+                "it is UTF-16, which must be well formed and cannot be appended to",
+                "convert it to UTF-8, or overwrite it",
             ),
             Self::PastTheEnd(lines) => {
                 unreadable("past-the-end", &format!("it has {lines} lines"), "use a smaller offset")

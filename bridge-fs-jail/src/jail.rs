@@ -92,7 +92,8 @@ impl Jail {
     /// Writes a file, making its folders, and returns its real path. A write that fails leaves the old
     /// content. Only the roots that [`Folders`] was made with can be written, and never `.git`.
     pub fn write(&self, path: &Path, content: &[u8], mode: WriteMode) -> Result<PathBuf, JailError> {
-        let names_a_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let names_a_folder =
+            ["/", "/."].iter().any(|end| path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()));
         self.within(
             path,
             |_| false,

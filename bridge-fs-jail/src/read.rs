@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader, Read},
+    os::unix::fs::FileExt,
     path::PathBuf,
 };
 
@@ -48,7 +49,7 @@ impl Default for PageRequest {
 pub struct Page {
     /// The file's real path.
     pub path: PathBuf,
-    /// The lines, without their LF or CRLF. Only a line that is too long for a page of its own is cut.
+    /// The lines, without their LF, CRLF or CR. Only a line that is too long for a page of its own is cut.
     pub lines: Vec<String>,
     /// Where the next page starts, if there is more.
     pub next: Option<Position>,
@@ -58,8 +59,12 @@ pub struct Page {
 
 pub(crate) fn page(file: File, request: PageRequest, path: PathBuf) -> Result<Page, ErrorKind> {
     let (size, start) = (file.metadata()?.len(), request.start);
+    let utf16 = is_utf16(&file);
     let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    let mut text = BufReader::with_capacity(size.clamp(4096, 64 << 10) as usize, decoded);
+    let mut text = BufReader::with_capacity(
+        size.clamp(4096, 64 << 10) as usize,
+        LineEnds { text: decoded, after_cr: false },
+    );
 
     let passed = skip_lines(&mut text, start.line.saturating_sub(1), true)?;
     if start.line > 1 && text.fill_buf()?.is_empty() {
@@ -67,16 +72,52 @@ pub(crate) fn page(file: File, request: PageRequest, path: PathBuf) -> Result<Pa
     }
     skip_chars(&mut text, start.column.saturating_sub(1))?;
     // Enough for a full page of the widest characters, and to see what comes after it.
-    let mut window = Vec::new();
+    let mut window = Vec::with_capacity(size.min(128 << 10) as usize + 1);
     text.by_ref()
         .take((request.room as u64).saturating_mul(4).saturating_add(16))
         .read_to_end(&mut window)?;
 
     let (lines, next) = split(&window, request)?;
+    // The decoder replaces what it cannot read.
+    if utf16 && lines.iter().any(|line| line.contains(char::REPLACEMENT_CHARACTER)) {
+        return Err(ErrorKind::Utf16);
+    }
     let total_lines =
         (size <= MAX_COUNTED_BYTES).then(|| skip_lines(&mut window.chain(text), u64::MAX, false));
     let total_lines = total_lines.transpose()?.map(|rest| passed + rest.max(u64::from(start.column > 1)));
     Ok(Page { path, lines, next, total_lines })
+}
+
+pub(crate) fn is_utf16(file: &File) -> bool {
+    let mut mark = [0; 2];
+    file.read_exact_at(&mut mark, 0).is_ok() && matches!(mark, [0xFF, 0xFE] | [0xFE, 0xFF])
+}
+
+/// Turns CRLF and CR into LF.
+struct LineEnds<R> {
+    text: R,
+    after_cr: bool,
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        loop {
+            let size = self.text.read(buffer)?;
+            if !self.after_cr && memchr(b'\r', &buffer[..size]).is_none() {
+                return Ok(size);
+            }
+            let mut kept = 0;
+            for at in 0..size {
+                let byte = buffer[at];
+                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += usize::from(!(self.after_cr && byte == b'\n'));
+                self.after_cr = byte == b'\r';
+            }
+            if kept > 0 || size == 0 {
+                return Ok(kept);
+            }
+        }
+    }
 }
 
 /// Returns how many lines it passed, an unfinished last one included. `text_only` stops at a NUL, so that a
@@ -136,7 +177,7 @@ fn split(window: &[u8], request: PageRequest) -> Result<(Vec<String>, Option<Pos
         if lines.len() >= request.lines.max(1) {
             return Ok((lines, Some(Position { line, column: 1 })));
         }
-        let bytes = bytes.strip_suffix(b"\r\n").or_else(|| bytes.strip_suffix(b"\n")).unwrap_or(bytes);
+        let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
         // The window may end inside a character, but only beyond what fits.
         let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
         let mut cost = (request.cost)('\n');

@@ -1,8 +1,9 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use globset::{GlobBuilder, GlobSet};
+use globset::GlobBuilder;
+use regex::bytes::{Regex, RegexBuilder};
 
-use crate::{ErrorKind, JailError};
+use crate::{ErrorKind, Folders, JailError};
 
 /// These are closed with all that is in them.
 const PLACES: &[&str] = &[
@@ -22,25 +23,26 @@ const PLACES: &[&str] = &[
 /// Files only: a folder named `token` or `.env` holds source or a Python environment.
 const FILES: &[&str] = &[
     "{.env,.env[._-]*,*.env,.envrc,.dev.vars}",
-    "id_{rsa,dsa,ecdsa,ed25519}{,_*,-*,.bak,.old}",
+    "id_{rsa,dsa,ecdsa,ed25519}{,_*,-*}",
     "ssh_host_*_key",
     "*.{pem,key,p8,p12,pfx,ppk,jks,keystore,kdbx,tfstate}",
     "{.netrc,_netrc,.npmrc,.pypirc,.pgpass,.my.cnf,.htpasswd,.s3cfg,kubeconfig}",
     "{auth.json,tokens.json,client_secret*.json,service[_-]account*.json}",
     // The word must end the name, and the extension be one for data: `tokenizer.json` and `token.rs` pass.
-    "{,*[._-]}{token,credential,credentials,secret,secrets,password,passwords,apikey,api_key,api-key}\
-     {,.json,.yaml,.yml,.toml,.txt,.ini,.cfg,.conf,.csv,.xml,.properties}{,.bak,.old}",
+    "{,*[._-]}{token,{access,auth,refresh}{,_,-}token{,s},credential{,s},secret{,s},password{,s},api{,_,-}key{,s}}\
+     {,.json,.yaml,.yml,.toml,.txt,.ini,.cfg,.conf,.csv,.xml,.properties}",
+    "{secrets,credentials}.*.{json,yaml,yml,toml,enc}",
 ];
-
-const EXAMPLES: &[&str] = &["{,*[._-]}{example,sample,template,dist}{,.env,.local}", "*.pub"];
+const BACKUPS: [&str; 5] = ["~", ".bak", ".old", ".orig", ".backup"];
+const EXAMPLES: &[&str] = &["{,*[._-]}{example,sample,template,dist}{,.*}", "*.{pub,ts,js,rs,go,py,c,h,md}"];
 
 /// The names of files that hold secrets: keys and their folders, `.env` files other than examples, tokens
 /// and credentials. Letter case does not count.
 #[derive(Clone, Debug)]
 pub struct SensitiveNames {
-    places: GlobSet,
-    files: GlobSet,
-    examples: GlobSet,
+    places: Globs,
+    files: Globs,
+    examples: Globs,
 }
 
 impl SensitiveNames {
@@ -57,29 +59,62 @@ impl SensitiveNames {
         Ok(Self { places: compile(places)?, files: plain(FILES)?, examples: plain(EXAMPLES)? })
     }
 
+    /// The spellings of a glob that [`new`](Self::new) needs. One that starts with `/` or `~/` may go through a
+    /// link, and must hold for the real path too.
+    pub fn spellings(glob: &str, folders: &Folders) -> Vec<String> {
+        if !glob.starts_with('/') && !glob.starts_with("~/") {
+            return vec![glob.to_owned()];
+        }
+        let wild = glob.find(['*', '?', '[', '{', '\\']).and_then(|at| glob[..=at].rfind('/'));
+        let (fixed, rest) = glob.split_at(wild.unwrap_or(glob.len()));
+        let fixed = Path::new(if fixed.is_empty() { "/" } else { fixed });
+        let spell = |start: PathBuf| globset::escape(start.to_string_lossy().trim_end_matches('/')) + rest;
+        vec![spell(folders.expand(fixed)), spell(folders.resolve(fixed))]
+    }
+
     pub(crate) fn hide(&self, path: &Path, is_folder: bool) -> bool {
-        let path = path.to_string_lossy().to_lowercase();
+        let path = lower_case(path.as_os_str());
         let name = path.rsplit('/').next().unwrap_or_default();
+        let name = BACKUPS.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
         (!is_folder && self.files.is_match(name) && !self.examples.is_match(name))
             || self.places.is_match(&path)
     }
 }
 
+/// globset's own case folding knows only ASCII.
+fn lower_case(text: &std::ffi::OsStr) -> String {
+    text.to_string_lossy().to_lowercase()
+}
+
+/// One automaton for a list of globs. A `GlobSet` would try several strategies on each of many entries.
+#[derive(Clone, Debug)]
+struct Globs(Regex);
+
+impl Globs {
+    fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text.as_bytes())
+    }
+}
+
 /// Takes each glob as it was given, and as it is to be matched.
-fn compile<'a>(globs: impl Iterator<Item = (&'a str, String)>) -> Result<GlobSet, JailError> {
-    let invalid = |given: &str, error: globset::Error| JailError {
-        kind: ErrorKind::InvalidGlob(error.kind().to_string()),
+fn compile<'a>(globs: impl Iterator<Item = (&'a str, String)>) -> Result<Globs, JailError> {
+    let invalid = |given: &str, why: &dyn ToString| JailError {
+        kind: ErrorKind::InvalidGlob(why.to_string()),
         path: given.into(),
     };
-    // globset's own case folding knows only ASCII.
-    let build = |(given, glob): (&str, String)| {
-        GlobBuilder::new(&glob.to_lowercase())
+    let pattern = |(given, glob): (&str, String)| {
+        let glob = GlobBuilder::new(&lower_case(glob.as_ref()))
             .literal_separator(true)
             .empty_alternates(true)
-            .build()
-            .map_err(|error| invalid(given, error))
+            .build();
+        glob.map(|glob| format!("(?:{})", glob.regex())).map_err(|error| invalid(given, error.kind()))
     };
-    GlobSet::new(globs.map(build).collect::<Result<Vec<_>, _>>()?).map_err(|error| invalid("", error))
+    let patterns = globs.map(pattern).collect::<Result<Vec<_>, _>>()?;
+    RegexBuilder::new(&patterns.join("|"))
+        .dot_matches_new_line(true)
+        .build()
+        .map(Globs)
+        .map_err(|error| invalid("", &error))
 }
 
 #[cfg(test)]
@@ -92,9 +127,11 @@ mod tests {
             SensitiveNames::new(["*.SQLITE", "private/", "config/prod.*", "/r/only", "ÜBER"]).unwrap();
         let hidden = |name: &str| names.hide(&Path::new("/r").join(name), false);
         let secrets = ".env .ENV.local prod.env .ssh/config a/.AWS/x id_rsa id_ed25519_work tls.KEY token .token auth_token.json \
-            .credentials.yaml .netrc .git-credentials secrets.yml a/b.sqlite a/private/b/c config/prod.yaml only/x über";
+            .credentials.yaml .netrc .git-credentials secrets.yml a/b.sqlite a/private/b/c config/prod.yaml only/x über \
+            .env~ tls.key.bak terraform.tfstate.backup secrets.prod.yaml api_keys.json accessToken.json a\nb/.ssh/c";
         let source = ".env.example .env.local.sample example.env id_rsa.pub id_rsa_work.pub tokenizer.rs tokenizer.json token.rs \
-            token/mod.rs credentials.py design-tokens.json .env/bin/activate environment.yml keyboard.rs a/only .github/x privates";
+            token/mod.rs credentials.py design-tokens.json .env/bin/activate environment.yml keyboard.rs a/only .github/x privates \
+            .env.d.ts id_rsa_test.go .env.example.md .env.template.prod";
         for (paths, expected) in [(secrets, true), (source, false)] {
             paths.split(' ').for_each(|path| assert_eq!(hidden(path), expected, "{path}"));
         }

@@ -10,7 +10,7 @@ use std::{
 
 use rustix::fs::OFlags;
 
-use crate::{ErrorKind, handle::Folder};
+use crate::{ErrorKind, handle::Folder, read::is_utf16};
 
 /// What to do about a file that exists. One that does not is created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +31,10 @@ pub(crate) fn write(folder: &Folder, name: &OsStr, content: &[u8], mode: WriteMo
     match mode {
         WriteMode::CreateNew => create(folder, name, |file| Ok(put(file, content)?)),
         WriteMode::Append => {
-            let mut file = folder.file(name, OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE)?;
+            let mut file = folder.file(name, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
+            if is_utf16(&file) {
+                return Err(ErrorKind::Utf16);
+            }
             let _alone = APPENDING.lock();
             let size = file.metadata()?.len();
             Ok(put(&mut file, content).inspect_err(|_| _ = file.set_len(size))?)

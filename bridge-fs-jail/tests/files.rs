@@ -26,11 +26,11 @@ proptest! {
     #[test]
     fn pages_add_up_to_the_text_however_it_was_saved(
         lines in prop::collection::vec("[a汉😀 ]{0,30}", 0..12),
-        (crlf, last_end, encoding) in (any::<bool>(), any::<bool>(), 0..4),
+        (end, last_end, encoding) in (prop::sample::select(vec!["\n", "\r\n", "\r"]), any::<bool>(), 0..4),
         (room, limit) in (1..60_usize, 1..5_usize),
     ) {
-        let end = if crlf { "\r\n" } else { "\n" };
-        let text = lines.join(end) + if last_end { end } else { "" };
+        let clean = lines.join("\n") + if last_end { "\n" } else { "" };
+        let text = clean.replace('\n', end);
         let units = || "\u{feff}".encode_utf16().chain(text.encode_utf16());
         let bytes = match encoding {
             0 => text.clone().into_bytes(),
@@ -44,7 +44,7 @@ proptest! {
         let (mut request, mut read) = (PageRequest { lines: limit, room, ..PageRequest::default() }, Vec::<String>::new());
         loop {
             let mut page = jail.read("f".as_ref(), request).unwrap();
-            prop_assert_eq!(page.total_lines, Some(text.lines().count() as u64));
+            prop_assert_eq!(page.total_lines, Some(clean.lines().count() as u64));
             prop_assert!(page.lines.len() <= limit && page.lines.concat().chars().count() <= room);
             if request.start.column > 1 {
                 *read.last_mut().unwrap() += &page.lines.remove(0);
@@ -53,7 +53,7 @@ proptest! {
             let Some(next) = page.next else { break };
             request.start = next;
         }
-        prop_assert_eq!(read, text.lines().collect::<Vec<_>>());
+        prop_assert_eq!(read, clean.lines().collect::<Vec<_>>());
     }
 
     #[test]

@@ -5,6 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::reply::{self, Reply};
+
 const DEFAULT_LIMIT: usize = 20;
 const MAX_LIMIT: usize = 100;
 /// What a reply's items may take, leaving room for its other fields.
@@ -41,31 +43,39 @@ impl Paging {
     pub(crate) fn reply(
         self,
         total: usize,
-        name: &str,
+        name: &'static str,
         items: impl IntoIterator<Item = impl Serialize>,
-    ) -> Value {
-        let items = fitting(items.into_iter().take(self.limit()));
-        let end = self.offset().saturating_add(items.len());
+    ) -> Reply {
+        let (count, items) = fitting(items.into_iter().take(self.limit()));
+        Reply { fields: self.fields(total, count), list: Some((name, items)) }
+    }
+
+    pub(crate) fn fields(self, total: usize, count: usize) -> Value {
+        let end = self.offset().saturating_add(count);
         json!({
             "total": total,
-            "count": items.len(),
+            "count": count,
             "offset": self.offset(),
             "limit": self.limit(),
             "truncated": end < total,
             "nextOffset": (end < total).then_some(end),
-            name: items,
         })
     }
 }
 
-/// The first items that fit in a reply, and always one.
-pub(crate) fn fitting(items: impl IntoIterator<Item = impl Serialize>) -> Vec<Value> {
-    let mut used = 0;
-    let fits = |(index, item): &(usize, Value)| {
-        used += text::size(&item.to_string()) + 1;
-        *index == 0 || used <= ITEMS_SIZE
-    };
-    items.into_iter().map(|item| json!(item)).enumerate().take_while(fits).map(|(_, item)| item).collect()
+/// How many of the first items fit in a reply, which is always one, and their JSON, joined by commas.
+pub(crate) fn fitting(items: impl IntoIterator<Item = impl Serialize>) -> (usize, String) {
+    let (mut count, mut used, mut joined) = (0, 0, String::new());
+    for item in items {
+        let item = reply::item_text(&item);
+        used += text::size(&item) + 1;
+        if count > 0 && used > ITEMS_SIZE {
+            break;
+        }
+        joined.extend([if count > 0 { "," } else { "" }, &item]);
+        count += 1;
+    }
+    (count, joined)
 }
 
 /// The fields of `first`, then those of `second`.
@@ -82,13 +92,11 @@ mod tests {
 
     #[test]
     fn a_page_of_large_items_ends_early_and_says_where_to_go_on() {
-        let page = Paging { offset: Some(3), limit: Some(500), ..Paging::default() }.reply(
-            50,
-            "items",
-            vec!["x".repeat(10_000); 47],
-        );
+        let page = Paging { offset: Some(3), limit: Some(500), ..Paging::default() }
+            .reply(50, "items", vec!["x".repeat(10_000); 47])
+            .fields;
         assert_eq!([&page["count"], &page["limit"], &page["nextOffset"]], [2, 100, 5]);
-        let last = Paging { offset: Some(49), ..Paging::default() }.reply(50, "items", [1]);
+        let last = Paging { offset: Some(49), ..Paging::default() }.reply(50, "items", [1]).fields;
         assert_eq!((&last["truncated"], &last["nextOffset"]), (&json!(false), &Value::Null));
     }
 }

@@ -14,12 +14,16 @@ use rmcp::{
     service::RequestContext,
 };
 use schemars::JsonSchema;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{arguments, call, reply, schema};
+use crate::{
+    arguments, call,
+    reply::{self, Reply},
+    schema,
+};
 
-type Handler<S> = dyn Fn(Arc<S>, Value) -> serde_json::Result<BoxFuture<'static, Value>> + Send + Sync;
+type Handler<S> = dyn Fn(Arc<S>, Value) -> serde_json::Result<BoxFuture<'static, Reply>> + Send + Sync;
 
 /// What a call does to the world.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,26 +51,22 @@ impl<S> Tool<S> {
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema,
-        R: Serialize,
+        R: Into<Reply>,
         F: Future<Output = Result<R, Failure>> + Send + 'static,
     {
         let mut listing = model::Tool::new(name, description, schema::of::<A>());
         listing.annotations = (effect == Effect::Reads).then(|| ToolAnnotations::new().read_only(true));
         let handler = move |state, arguments| {
             let outcome = handler(state, serde_json::from_value(arguments)?);
-            Ok(async move {
-                let reply = outcome.await.and_then(|reply| {
-                    serde_json::to_value(reply).map_err(|error| internal_error(name, &error.to_string()))
-                });
-                reply.unwrap_or_else(|failure| json!(failure))
-            }
-            .boxed())
+            Ok(outcome
+                .map(|outcome| outcome.map_or_else(|failure| json!(failure).into(), Into::into))
+                .boxed())
         };
         Self { listing, effect, handler: Box::new(handler) }
     }
 
     /// `Err` is a malformed call. A handler's own failure is an ordinary reply.
-    async fn call(&self, state: Arc<S>, mut arguments: JsonObject) -> Result<Value, Failure> {
+    async fn call(&self, state: Arc<S>, mut arguments: JsonObject) -> Result<Reply, Failure> {
         let (name, schema) = (&*self.listing.name, &*self.listing.input_schema);
         let ignored = match self.effect {
             Effect::Reads => arguments::remove_unknown(&mut arguments, schema),
@@ -78,13 +78,8 @@ impl<S> Tool<S> {
         })?;
         // Without a reply, Hermes would hang for its whole timeout.
         let reply = AssertUnwindSafe(running).catch_unwind().await;
-        let mut reply = reply.unwrap_or_else(|_| json!(internal_error(name, "it panicked")));
-        if let Value::Object(fields) = &mut reply
-            && !ignored.is_empty()
-        {
-            fields.insert("ignored".into(), ignored.into());
-        }
-        Ok(reply)
+        let reply = reply.unwrap_or_else(|_| json!(internal_error(name, "it panicked")).into());
+        Ok(if ignored.is_empty() { reply } else { reply.with(json!({"ignored": ignored})) })
     }
 }
 
@@ -108,10 +103,10 @@ impl<S> Registry<S> {
     }
 
     async fn call(&self, name: &str, arguments: JsonObject) -> CallToolResult {
-        let content = |reply| vec![ContentBlock::text(reply::render(reply))];
+        let content = |reply: Reply| vec![ContentBlock::text(reply::render(reply))];
         match async { self.find(name)?.call(self.state.clone(), arguments).await }.await {
             Ok(reply) => CallToolResult::success(content(reply)),
-            Err(malformed) => CallToolResult::error(content(json!(malformed))),
+            Err(malformed) => CallToolResult::error(content(json!(malformed).into())),
         }
     }
 }

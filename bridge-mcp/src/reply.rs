@@ -6,10 +6,48 @@ use serde_json::Value;
 /// The most characters in a reply, once the client has escaped it.
 const MAX_SIZE: usize = 30_000;
 
+/// What a tool answers. A list is kept as the JSON text that it was measured as.
+pub(crate) struct Reply {
+    pub fields: Value,
+    pub list: Option<(&'static str, String)>,
+}
+
+impl From<Value> for Reply {
+    fn from(fields: Value) -> Self {
+        Self { fields, list: None }
+    }
+}
+
+impl Reply {
+    /// Adds fields, ahead of the list.
+    pub(crate) fn with(self, more: Value) -> Self {
+        Self { fields: crate::page::merged(self.fields, more), ..self }
+    }
+}
+
+/// An item of a list as JSON, without nulls.
+pub(crate) fn item_text(item: &impl serde::Serialize) -> String {
+    let text = serde_json::to_string(item).unwrap_or_default();
+    if !text.contains(":null") {
+        return text;
+    }
+    let mut item = serde_json::json!(item);
+    drop_nulls(&mut item);
+    item.to_string()
+}
+
 /// Tools page their own output; the clipping here is the last guard, and sets `truncated`.
-pub(crate) fn render(mut reply: Value) -> String {
+pub(crate) fn render(reply: impl Into<Reply>) -> String {
+    let Reply { fields: mut reply, list } = reply.into();
     drop_nulls(&mut reply);
-    let mut rendered = reply.to_string();
+    let mut rendered = serde_json::to_string(&reply).unwrap_or_default();
+    if let Some((name, items)) = list {
+        rendered.pop();
+        rendered.extend([",\"", name, "\":[", &items, "]}"]);
+        if text::size(&rendered) > MAX_SIZE {
+            reply = serde_json::from_str(&rendered).unwrap_or_default();
+        }
+    }
     let mut room = MAX_SIZE;
     while text::prefix(&rendered, MAX_SIZE).len() < rendered.len() {
         room = room * 9 / 10;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bridge_core::{Failure, SessionId, TaskId};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::{Timestamp, fmt::temporal::DateTimePrinter, tz::TimeZone};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Pending, Report, record::Record};
@@ -139,10 +139,10 @@ pub struct LocalTime(pub Timestamp);
 
 impl Serialize for LocalTime {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(&format_args!(
-            "{:.0}",
-            self.0.display_with_offset(TimeZone::system().to_offset(self.0))
-        ))
+        let (mut text, offset) = (String::with_capacity(32), TimeZone::system().to_offset(self.0));
+        let printed =
+            DateTimePrinter::new().precision(Some(0)).print_timestamp_with_offset(&self.0, offset, &mut text);
+        printed.map_err(serde::ser::Error::custom).and_then(|()| out.serialize_str(&text))
     }
 }
 

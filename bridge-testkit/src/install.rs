@@ -29,6 +29,19 @@ pub fn hermes() -> PathBuf {
     pinned("hermes", HERMES_VERSION, &[&format!("hermes-agent[mcp]=={HERMES_VERSION}"), "aiohttp"])
 }
 
+/// The `node_modules` that holds these npm packages, each given as `name@version`. Needs Node.js.
+pub fn npm(packages: &str) -> PathBuf {
+    let prefix = target_dir().join("pinned").join(packages.replace(['/', '@', ' '], "_"));
+    if !prefix.join("package-lock.json").exists() {
+        let mut install = Command::new("npm");
+        install.args(["install", "--ignore-scripts", "--prefix"]).arg(&prefix).args(packages.split(' '));
+        run(&mut install).unwrap_or_else(|error| {
+            panic!("cannot install {packages}, which needs Node.js and npm: {error:#}")
+        });
+    }
+    prefix.join("node_modules")
+}
+
 /// Cargo's target directory for this workspace.
 pub fn target_dir() -> &'static Path {
     static TARGET: LazyLock<PathBuf> = LazyLock::new(|| {

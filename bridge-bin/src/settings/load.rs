@@ -18,10 +18,7 @@ use super::{
 use crate::failure;
 
 /// The parser speaks of Rust's types and its own tokens; these say what to write.
-const PLAIN_WORDS: [(&str, &str); 6] = [
-    ("invalid u16", "it must be a whole number from 0 to 65535, without quotes"),
-    ("invalid u64", "it must be a whole number, without a unit or quotes"),
-    ("a nonzero usize", "it must be at least 1"),
+const PLAIN_WORDS: [(&str, &str); 3] = [
     ("invalid boolean", "it must be true or false, without quotes"),
     ("expected sequence start", "it must be a list, such as [one, two]"),
     ("expected mapping start", "expected lines of the form `key: value`"),

@@ -5,8 +5,9 @@ mod places;
 mod secrets;
 
 use std::{
-    num::{NonZeroU64, NonZeroUsize},
+    num::{IntErrorKind, NonZeroU64, NonZeroUsize, ParseIntError},
     path::PathBuf,
+    str::FromStr,
 };
 
 use bridge_core::SandboxMode;
@@ -22,6 +23,7 @@ pub use secrets::{AuthToken, Link};
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub host: String,
+    #[serde(deserialize_with = "number")]
     pub port: u16,
     pub http: bool,
     pub auth_token: AuthToken,
@@ -32,19 +34,27 @@ pub struct Settings {
     #[serde(deserialize_with = "null_as_default")]
     pub workspace_roots: Vec<PathBuf>,
     pub enable_fs_write: bool,
+    #[serde(deserialize_with = "null_as_default")]
     pub deny_globs: Vec<String>,
     pub default_sandbox: Option<SandboxMode>,
     pub max_sandbox: SandboxMode,
     pub approvals_bridge: ApprovalsMode,
+    #[serde(deserialize_with = "number")]
     pub approval_timeout_ms: NonZeroU64,
+    #[serde(deserialize_with = "number")]
     pub question_timeout_ms: NonZeroU64,
     pub provider: Option<String>,
     pub model: Option<String>,
     pub preset: Option<String>,
+    #[serde(deserialize_with = "number")]
     pub max_agents: NonZeroUsize,
+    #[serde(deserialize_with = "number")]
     pub max_queue: NonZeroUsize,
+    #[serde(deserialize_with = "number")]
     pub task_ttl_ms: NonZeroU64,
+    #[serde(deserialize_with = "number")]
     pub wait_ms: u64,
+    #[serde(deserialize_with = "number")]
     pub task_timeout_ms: NonZeroU64,
     pub state_dir: Option<PathBuf>,
     #[serde(deserialize_with = "null_as_default")]
@@ -102,6 +112,7 @@ pub struct HarnessSettings {
     pub args: Vec<String>,
     pub url: Option<Link>,
     pub install: bool,
+    #[serde(deserialize_with = "number")]
     pub max_idle_agents: NonZeroUsize,
 }
 
@@ -123,4 +134,17 @@ fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
     value: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(value).map(Option::unwrap_or_default)
+}
+
+/// People and generators quote numbers.
+fn number<'de, D: serde::Deserializer<'de>, T: FromStr<Err = ParseIntError>>(
+    value: D,
+) -> Result<T, D::Error> {
+    String::deserialize(value)?.trim().replace('_', "").parse().map_err(|error: ParseIntError| {
+        serde::de::Error::custom(match error.kind() {
+            IntErrorKind::Zero => "it must be at least 1",
+            IntErrorKind::PosOverflow => "it is too large",
+            _ => "it must be a whole number, with no unit",
+        })
+    })
 }

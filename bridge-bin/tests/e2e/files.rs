@@ -18,7 +18,8 @@ use crate::world::{assert_failure, bridge, done, task, text};
 async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
     let scratch = Scratch::new();
     let (root, other) = (scratch.project("root"), scratch.project("root-other"));
-    let settings = json!({"workspaceRoots": [root], "enableFsWrite": true, "denyGlobs": ["*.db"], "harness": {"command": "false"}});
+    symlink(&root, scratch.home().join("link")).unwrap();
+    let settings = json!({"workspaceRoots": [root], "enableFsWrite": true, "denyGlobs": ["*.db", "~/link/vault"], "harness": {"command": "false"}});
     let bridge = bridge(&scratch).settings(settings).start().await;
     let files: [(&str, &[u8]); 7] = [
         ("utf16", b"\xFF\xFEh\0\r\0\n\0"),
@@ -52,6 +53,7 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
         ("dangling", "bad-link", "nowhere"),
         ("to-env", "sensitive-name", "secrets"),
         ("APP.DB", "sensitive-name", "denyGlobs"),
+        ("vault/a", "sensitive-name", "denyGlobs"),
         ("a\0b", "invalid-path", "NUL"),
         ("fifo", "not-a-file", "pipe"),
     ] {
@@ -83,6 +85,11 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
         &bridge.call("fs_write", json!({"path": "a", "content": "x".repeat(5 << 20)})).await,
         "too-large",
         "append",
+    );
+    assert_failure(
+        &bridge.call("fs_write", json!({"path": "utf16", "content": "x", "mode": "append"})).await,
+        "not-text",
+        "UTF-16",
     );
     assert_eq!(bridge.call("fs_stat", json!({"path": "a"})).await["exists"], false);
     let listing = bridge.call("fs_list", json!({"path": "."})).await;

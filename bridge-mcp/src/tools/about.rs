@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, harness::HarnessState};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Bridge, NoArguments, Tool};
@@ -26,13 +26,13 @@ pub(super) fn tools() -> Vec<Tool> {
     ]
 }
 
-#[derive(Deserialize, Serialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 struct Echo {
     text: String,
 }
 
-async fn echo(_: Arc<Bridge>, call: Echo) -> Result<Echo, Failure> {
-    Ok(call)
+async fn echo(_: Arc<Bridge>, call: Echo) -> Result<Value, Failure> {
+    Ok(json!({"text": call.text}))
 }
 
 async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failure> {

@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, SessionId, harness::Reply, text};
-use bridge_tasks::{Answered, Pending, Wait};
+use bridge_tasks::{Answered, Pending, PendingId, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Bridge, Tool, waiting};
 use crate::{
-    page::{ITEMS_SIZE, Paging, merged},
+    page::{ITEMS_SIZE, Paging, fitting, merged},
     registry::Effect::{Acts, Reads},
 };
 
@@ -50,11 +50,14 @@ async fn approval_list(bridge: Arc<Bridge>, call: ApprovalList) -> Result<Value,
             pending.iter().find(|pending| pending.id.as_str() == id).ok_or_else(|| not_pending(&id))?;
         return Ok(arguments_page(found, call.args_offset.unwrap_or(0)));
     }
-    let mut page = call.paging.reply(pending.len(), "approvals", pending.iter().skip(call.paging.offset()));
-    if let Value::Array(approvals) = &mut page["approvals"] {
-        let questions = approvals.extract_if(.., |entry| entry.get("questionId").is_some()).collect();
-        page["questions"] = questions;
-    }
+    let from_offset = || pending.iter().skip(call.paging.offset());
+    let (count, _) = fitting(from_offset().take(call.paging.limit()));
+    let (approvals, questions): (Vec<_>, Vec<_>) =
+        from_offset().take(count).partition(|pending| matches!(pending.id, PendingId::Approval(_)));
+    let page = merged(
+        call.paging.fields(pending.len(), count),
+        json!({"approvals": approvals, "questions": questions}),
+    );
     let timeout_ms = settings.approval_timeout.as_millis() as u64;
     Ok(merged(json!({"bridge": settings.approvals, "timeoutMs": timeout_ms, "pending": pending.len()}), page))
 }

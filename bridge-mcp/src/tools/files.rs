@@ -1,6 +1,6 @@
 //! Tools that read and write files inside the path jail.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{fmt::Write as _, sync::Arc, time::SystemTime};
 
 use bridge_core::{Failure, text};
 use bridge_fs_jail::{Entry, Jail, JailError, Kind, PageRequest, Position, WriteMode, names};
@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::{Bridge, Tool, blocking};
 use crate::{
-    page::{ITEMS_SIZE, Paging, merged},
+    page::{ITEMS_SIZE, Paging},
     registry::Effect::{Acts, Reads},
+    reply::Reply,
 };
 
 const MAX_WRITE_BYTES: usize = 4 << 20;
@@ -68,8 +69,10 @@ async fn fs_read(bridge: Arc<Bridge>, call: Read) -> Result<Value, Failure> {
     let request = PageRequest { start: Position { line, column }, lines, room: ITEMS_SIZE, cost };
     let page = in_jail(bridge, move |jail| jail.read(&names::parse(&call.path), request)).await?;
     let next_column = page.next.map(|next| next.column).filter(|column| *column > 1);
-    let numbered: Vec<_> =
-        (line..).zip(&page.lines).map(|(number, text)| format!("{number}\t{text}")).collect();
+    let mut content = String::new();
+    for (number, text) in (line..).zip(&page.lines) {
+        let _ = write!(content, "{}{number}\t{text}", if number > line { "\n" } else { "" });
+    }
     Ok(json!({
         "path": names::show(&page.path),
         "totalLines": page.total_lines,
@@ -77,7 +80,7 @@ async fn fs_read(bridge: Arc<Bridge>, call: Read) -> Result<Value, Failure> {
         "truncated": page.next.is_some(),
         "nextOffset": page.next.map(|next| next.line),
         "nextColumn": next_column,
-        "content": numbered.join("\n") + if next_column.is_some() { "…[line continues]" } else { "" },
+        "content": content + if next_column.is_some() { "…[line continues]" } else { "" },
     }))
 }
 
@@ -101,7 +104,7 @@ struct Row<'a> {
     unlisted: bool,
 }
 
-async fn fs_list(bridge: Arc<Bridge>, call: List) -> Result<Value, Failure> {
+async fn fs_list(bridge: Arc<Bridge>, call: List) -> Result<Reply, Failure> {
     let paging = Paging::up_to(call.offset, call.limit.unwrap_or(200), 1000);
     let depth = call.depth.unwrap_or(1).clamp(1, 5);
     // No more than this many rows can fit in a reply, so no more are looked at.
@@ -121,7 +124,7 @@ async fn fs_list(bridge: Arc<Bridge>, call: List) -> Result<Value, Failure> {
     });
     let head =
         json!({"path": names::show(&listing.path), "totalIsAtLeast": listing.uncounted.then_some(true)});
-    Ok(merged(head, paging.reply(listing.total, "entries", rows)))
+    Ok(paging.reply(listing.total, "entries", rows).with(head))
 }
 
 #[derive(Deserialize, JsonSchema)]

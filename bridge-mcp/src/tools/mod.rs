@@ -48,9 +48,9 @@ pub struct Bridge {
 #[derive(Deserialize, JsonSchema)]
 struct NoArguments {}
 
-/// Runs file work off the async threads.
+/// Runs file work on this thread, while another takes over its async work. That spares a call two wake-ups.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+    tokio::task::block_in_place(work)
 }
 
 /// Every tool, in the order in which they are listed.

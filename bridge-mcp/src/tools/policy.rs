@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bridge_core::{Failure, SandboxMode, SessionId};
-use bridge_tasks::{Policy, promptly};
+use bridge_tasks::promptly;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -32,8 +32,8 @@ struct MaybeSession {
     session_id: Option<SessionId>,
 }
 
-async fn policy_get(bridge: Arc<Bridge>, call: MaybeSession) -> Result<Policy, Failure> {
-    bridge.tasks.policy(call.session_id).await
+async fn policy_get(bridge: Arc<Bridge>, call: MaybeSession) -> Result<Value, Failure> {
+    Ok(json!(bridge.tasks.policy(call.session_id).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]

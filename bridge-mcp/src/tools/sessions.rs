@@ -14,6 +14,7 @@ use super::{Bridge, Tool, session_log};
 use crate::{
     page::{Paging, merged},
     registry::Effect::Reads,
+    reply::Reply,
 };
 
 /// Harness flushes its newest events within 200 ms.
@@ -111,7 +112,7 @@ struct List {
     paging: Paging,
 }
 
-async fn session_list(bridge: Arc<Bridge>, List { within, paging }: List) -> Result<Value, Failure> {
+async fn session_list(bridge: Arc<Bridge>, List { within, paging }: List) -> Result<Reply, Failure> {
     let scope = within.scope(&bridge)?;
     let listing = history(&bridge, move |history| history.list(&scope, paging.range())).await;
     let row = |session: &Arc<Summary>| {
@@ -133,7 +134,7 @@ async fn session_list(bridge: Arc<Bridge>, List { within, paging }: List) -> Res
         })
     };
     let page = paging.reply(listing.total, "sessions", listing.sessions.iter().map(row));
-    Ok(merged(page, json!({"skipped": listing.skipped, "skippedAsNewerFormat": unless_zero(listing.newer)})))
+    Ok(page.with(json!({"skipped": listing.skipped, "skippedAsNewerFormat": unless_zero(listing.newer)})))
 }
 
 pub(super) fn unless_zero(count: usize) -> Option<usize> {
@@ -164,7 +165,7 @@ struct Search {
     paging: Paging,
 }
 
-async fn session_search(bridge: Arc<Bridge>, call: Search) -> Result<Value, Failure> {
+async fn session_search(bridge: Arc<Bridge>, call: Search) -> Result<Reply, Failure> {
     let (scope, paging) = (call.within.scope(&bridge)?, call.paging);
     let part = |name| match name {
         In::Title => Part::Title,
@@ -195,7 +196,7 @@ async fn session_search(bridge: Arc<Bridge>, call: Search) -> Result<Value, Fail
         })
     };
     let page = paging.reply(found.total, "results", found.hits.iter().map(row));
-    Ok(merged(page, json!({"skipped": unless_zero(found.skipped)})))
+    Ok(page.with(json!({"skipped": unless_zero(found.skipped)})))
 }
 
 #[derive(Deserialize, JsonSchema)]

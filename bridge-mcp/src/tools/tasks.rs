@@ -12,6 +12,7 @@ use super::{Bridge, Tool, waiting};
 use crate::{
     page::{self, Paging, merged},
     registry::Effect::{Acts, Reads},
+    reply::Reply,
 };
 
 const SUMMARY_SIZE: usize = 300;
@@ -133,7 +134,8 @@ async fn task_wait(bridge: Arc<Bridge>, call: TaskWait) -> Result<Value, Failure
     waited.tasks.sort_by_key(|task| {
         (task.status != Status::NeedsInput, task.failure.is_none(), !task.status.is_final())
     });
-    let tasks = page::fitting(waited.tasks.iter().map(summary));
+    let tasks: Vec<_> = waited.tasks.iter().map(summary).collect();
+    let tasks = &tasks[..page::fitting(&tasks).0];
     let omitted = Some(ids.len() - tasks.len()).filter(|count| *count > 0);
     let unfinished = waited.tasks.iter().filter(|task| !task.status.is_final()).count();
     Ok(
@@ -166,7 +168,7 @@ struct TaskList {
 async fn task_list(
     bridge: Arc<Bridge>,
     TaskList { status, cwd, paging }: TaskList,
-) -> Result<Value, Failure> {
+) -> Result<Reply, Failure> {
     let listing = bridge.tasks.list(status, cwd.as_deref(), paging.offset(), paging.limit())?;
     let rows = listing.tasks.into_iter().map(|task| {
         json!({
@@ -179,10 +181,7 @@ async fn task_list(
             "error": task.failure.as_ref().map(|failure| text::cut(&failure.error, SUMMARY_SIZE)),
         })
     });
-    Ok(merged(
-        json!({"active": bridge.tasks.load().queue_active}),
-        paging.reply(listing.total, "tasks", rows),
-    ))
+    Ok(paging.reply(listing.total, "tasks", rows).with(json!({"active": bridge.tasks.load().queue_active})))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -46,12 +46,10 @@ pub fn jail(config: &Config) -> Result<Jail, Failure> {
     protected.extend([config.harness_home(), config.state_dir()].map(Into::into));
     protected.extend([&places.dsh_home, &places.hermes_home, &places.settings_dir].map(Clone::clone));
     protected.extend(config.file.clone());
-    let folders = Folders::new(places.home.clone(), config.settings.workspace_roots.clone(), protected);
-    let globs = config.settings.deny_globs.iter().map(|glob| match glob.strip_prefix("~/") {
-        Some(rest) => format!("{}/{rest}", places.home.display()),
-        None => glob.clone(),
-    });
-    Ok(Jail::new(folders.map_err(refusal)?, SensitiveNames::new(globs).map_err(refusal)?))
+    let folders = Folders::new(places.home.clone(), config.settings.workspace_roots.clone(), protected)
+        .map_err(refusal)?;
+    let globs = config.settings.deny_globs.iter().flat_map(|glob| SensitiveNames::spellings(glob, &folders));
+    SensitiveNames::new(globs).map(|sensitive| Jail::new(folders, sensitive)).map_err(refusal)
 }
 
 pub fn bridge(config: &Config, jail: Jail, harness: Arc<dyn Harness>) -> Result<Bridge, Failure> {
