@@ -39,7 +39,7 @@ pub use pool::choose_preset;
 pub use relay::{Pending, PendingId};
 pub use report::{Report, ToolCall};
 pub use request::{TaskRequest, refusal};
-pub use shared::promptly;
+pub use shared::{blocking, promptly};
 pub use task::{Activity, LocalTime, Progress, Status, Task};
 pub use tasks::{Load, Tasks};
 pub use waits::{Listing, OnApproval, Until, Wait, Waited};

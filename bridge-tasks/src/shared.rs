@@ -54,3 +54,8 @@ pub async fn promptly<T>(call: impl Future<Output = bridge_core::harness::Result
     };
     Ok(tokio::time::timeout(Duration::from_secs(30), call).await.map_err(late)??)
 }
+
+/// Runs file work off the async thread.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+}

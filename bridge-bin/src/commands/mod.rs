@@ -33,11 +33,12 @@ type Outcome = Result<ExitCode, Failure>;
 
 pub fn execute(cli: Cli, output: Output) -> Outcome {
     let config = Config::load(cli.config.as_deref())?;
-    let mut builder = match cli.command {
-        Command::Serve(_) => Builder::new_multi_thread(),
-        _ => Builder::new_current_thread(),
-    };
-    let runtime = builder.enable_all().build().map_err(failure::system("starting the runtime"))?;
+    // One thread for the server too: its own work per call is less than waking another thread costs.
+    // Whatever can take long runs on the blocking pool.
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(failure::system("starting the runtime"))?;
     let outcome = runtime.block_on(async {
         match cli.command {
             Command::Serve(args) => serve::execute(args, config).await,

@@ -67,7 +67,13 @@ async fn fs_read(bridge: Arc<Bridge>, call: Read) -> Result<Value, Failure> {
     let cost = |c| if c == '\n' { LINE_COST } else { text::twice_escaped_size(c) };
     let lines = call.limit.unwrap_or(400).clamp(1, 2000);
     let request = PageRequest { start: Position { line, column }, lines, room: ITEMS_SIZE, cost };
-    let page = in_jail(bridge, move |jail| jail.read(&names::parse(&call.path), request)).await?;
+    let read = move |jail: &Jail| jail.read(&names::parse(&call.path), request);
+    // A first page is little work, however large the file.
+    let page = if (line, column) == (1, 1) {
+        read(bridge.tasks.jail()).map_err(refusal)
+    } else {
+        in_jail(bridge, read).await
+    }?;
     let next_column = page.next.map(|next| next.column).filter(|column| *column > 1);
     let mut content = String::new();
     for (number, text) in (line..).zip(&page.lines) {
@@ -133,7 +139,7 @@ struct Stat {
 }
 
 async fn fs_stat(bridge: Arc<Bridge>, call: Stat) -> Result<Value, Failure> {
-    let (path, found) = in_jail(bridge, move |jail| jail.stat(&names::parse(&call.path))).await?;
+    let (path, found) = bridge.tasks.jail().stat(&names::parse(&call.path)).map_err(refusal)?;
     Ok(json!({
         "exists": found.is_some(),
         "path": names::show(&path),

@@ -17,7 +17,7 @@ use std::{
 
 use bridge_core::Harness;
 use bridge_sessions::History;
-use bridge_tasks::Tasks;
+use bridge_tasks::{Tasks, blocking};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -47,11 +47,6 @@ pub struct Bridge {
 
 #[derive(Deserialize, JsonSchema)]
 struct NoArguments {}
-
-/// Runs file work on this thread, while another takes over its async work. That spares a call two wake-ups.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::block_in_place(work)
-}
 
 /// Every tool, in the order in which they are listed.
 pub(crate) fn all(may_write_files: bool) -> Vec<Tool> {
