@@ -64,18 +64,31 @@ pub fn cut(text: &str, max: usize) -> Cow<'_, str> {
     format!("{kept}…[{} more characters]", text[kept.len()..].chars().count()).into()
 }
 
+/// `text`, or a mark and its end, within a [`size`] of `max`.
+pub fn tail(text: &str, max: usize) -> Cow<'_, str> {
+    match split_off_tail(text, max.saturating_sub(1)) {
+        ("", _) => text.into(),
+        (_, tail) => format!("…{tail}").into(),
+    }
+}
+
+/// Splits before the longest end of `text` whose [`size`] is at most `max`.
+fn split_off_tail(text: &str, max: usize) -> (&str, &str) {
+    let mut used = 0;
+    let before_tail = text.char_indices().rfind(|&(_, c)| {
+        used += escaped_size(c);
+        used > max
+    });
+    text.split_at(before_tail.map_or(0, |(at, c)| at + c.len_utf8()))
+}
+
 /// Like [`cut`], but keeps the end too, where a command's output says how it went.
 pub fn cut_middle(text: &str, max: usize) -> Cow<'_, str> {
     if prefix(text, max).len() == text.len() {
         return text.into();
     }
     let half = max.saturating_sub(MARK_SIZE) / 2;
-    let mut used = 0;
-    let before_tail = text.char_indices().rfind(|&(_, c)| {
-        used += escaped_size(c);
-        used > half
-    });
-    let (head, tail) = text.split_at(before_tail.map_or(0, |(at, c)| at + c.len_utf8()));
+    let (head, tail) = split_off_tail(text, half);
     let kept = prefix(head, half);
     format!("{kept}…[{} more characters]…{tail}", head[kept.len()..].chars().count()).into()
 }

@@ -19,6 +19,7 @@ pub struct Folders {
     roots: Vec<PathBuf>,
     protected: Vec<PathBuf>,
     opened: Arc<RwLock<HashSet<PathBuf>>>,
+    worktrees: Option<PathBuf>,
 }
 
 impl Folders {
@@ -39,7 +40,12 @@ impl Folders {
             links.filter_map(|link| Some(real_or_planned(link.parent()?).join(link.file_name()?))).collect();
         let protected = protected.iter().map(|path| real_or_planned(path)).chain(links).collect();
         let opened = Arc::new(RwLock::new(HashSet::from([default_folder.clone()])));
-        Ok(Self { home, default_folder, roots, protected, opened })
+        Ok(Self { home, default_folder, roots, protected, opened, worktrees: None })
+    }
+
+    /// Opens each `<folder>/<task>/<name>`, a task's private copy of an open folder, wherever `folder` lies.
+    pub fn with_worktrees(self, folder: &Path) -> Self {
+        Self { worktrees: Some(real_or_planned(folder)), ..self }
     }
 
     /// What relative paths start from: the first root, else `~/dsh-workspace`.
@@ -66,6 +72,9 @@ impl Folders {
         let checked = || {
             self.make_if_default(&path)?;
             let folder = real_folder(&path)?;
+            if self.is_in_worktree(&folder) {
+                return Ok(folder);
+            }
             if !self.roots.is_empty() && !self.roots.iter().any(|root| folder.starts_with(root)) {
                 return Err(ErrorKind::OutsideRoots);
             }
@@ -88,6 +97,13 @@ impl Folders {
         self.opened.write().insert(folder);
     }
 
+    fn is_in_worktree(&self, real: &Path) -> bool {
+        self.worktrees
+            .as_ref()
+            .and_then(|folder| real.strip_prefix(folder).ok())
+            .is_some_and(|rest| rest.iter().count() >= 2)
+    }
+
     pub(crate) fn has_roots(&self) -> bool {
         !self.roots.is_empty()
     }
@@ -98,6 +114,9 @@ impl Folders {
 
     /// Whether files at this real path may be used.
     pub(crate) fn admit(&self, real: &Path) -> Result<(), ErrorKind> {
+        if self.is_in_worktree(real) {
+            return Ok(());
+        }
         let is_open = if self.has_roots() {
             self.roots.iter().any(|root| real.starts_with(root))
         } else {

@@ -42,9 +42,19 @@ impl Jail {
         Self { folders, sensitive }
     }
 
+    /// See [`Folders::with_worktrees`].
+    pub fn with_worktrees(self, folder: &Path) -> Self {
+        Self { folders: self.folders.with_worktrees(folder), ..self }
+    }
+
     /// Its rule on folders.
     pub fn folders(&self) -> &Folders {
         &self.folders
+    }
+
+    /// Whether a file at this real path has a sensitive name.
+    pub fn is_sensitive(&self, real: &Path) -> bool {
+        self.sensitive.hide(real, false)
     }
 
     /// The real path, and what is there, if anything.

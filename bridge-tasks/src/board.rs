@@ -1,6 +1,6 @@
 //! The unfinished tasks, in memory. Every change here runs the scheduler and wakes the waiters.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use bridge_core::{SandboxMode, SessionId, TaskId};
 use parking_lot::Mutex;
@@ -26,10 +26,16 @@ struct State {
     /// In order of arrival.
     entries: Vec<Entry>,
     paused: bool,
+    /// The folders that an apply or undo is writing.
+    held: Vec<PathBuf>,
 }
 
 struct Entry {
     task: Task,
+    /// The folder that it needs: its own, or its worktree once that is made.
+    folder: PathBuf,
+    isolated: bool,
+    gate: Gate,
     writes: bool,
     /// Whether the task has taken its session, and not only named or picked it.
     seated: bool,
@@ -39,6 +45,23 @@ struct Entry {
     behind: Option<TaskId>,
     controls: mpsc::UnboundedSender<Control>,
     activity: Arc<Mutex<Option<Activity>>>,
+}
+
+/// What a task with `after` waits for. The later a variant, the longer that may take.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gate {
+    Open,
+    Unfinished(TaskId),
+    Unapplied(TaskId),
+}
+
+/// Keeps tasks out of some folders until it is dropped.
+pub struct Hold<'a>(&'a Board);
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.0.change(|state| state.held.clear());
+    }
 }
 
 /// A runner's end of its entry.
@@ -62,6 +85,19 @@ impl Board {
                 let link = Link { controls: inbox, activity: Arc::default() };
                 state.entries.push(Entry {
                     task: record.into(),
+                    folder: record
+                        .seat
+                        .as_ref()
+                        .map_or(&*record.order.cwd, |_| record.order.folder())
+                        .to_owned(),
+                    isolated: record.order.isolated,
+                    gate: record
+                        .order
+                        .after
+                        .first()
+                        .filter(|_| record.started_at.is_none())
+                        .cloned()
+                        .map_or(Gate::Open, Gate::Unfinished),
                     writes: record.order.sandbox != SandboxMode::ReadOnly,
                     seated: record.seat.is_some(),
                     announced: false,
@@ -77,6 +113,51 @@ impl Board {
 
     pub fn remove(&self, id: &TaskId) {
         self.change(|state| state.entries.retain(|entry| entry.task.task_id != *id));
+    }
+
+    /// Takes folders as their writer, or names a started task that is in the way. One hold at a time.
+    pub fn hold(&self, folders: Vec<PathBuf>) -> Result<Hold<'_>, TaskId> {
+        self.change(|state| {
+            let is_in_the_way = |entry: &&Entry| {
+                entry.task.status != Status::Queued
+                    && folders.iter().any(|folder| held(folder).excludes(&entry.claim()))
+            };
+            if let Some(entry) = state.entries.iter().find(is_in_the_way) {
+                return Err(entry.task.task_id.clone());
+            }
+            state.held = folders;
+            Ok(Hold(self))
+        })
+    }
+
+    /// A task whose worktree is made lets go of its source.
+    pub fn move_claim(&self, id: &TaskId, worktree: PathBuf) {
+        self.change(|state| {
+            state
+                .find(id)
+                .map(|entry| (entry.folder, entry.task.worktree) = (worktree.clone(), Some(worktree)))
+        });
+    }
+
+    pub fn gate(&self, id: &TaskId) -> Option<Gate> {
+        self.state.lock().find(id).map(|entry| entry.gate.clone())
+    }
+
+    pub fn set_gate(&self, id: &TaskId, gate: Gate) {
+        // Every change wakes the callers of this, so one that changes nothing must not count.
+        if self.gate(id).is_some_and(|old| old != gate) {
+            self.change(|state| state.find(id).map(|entry| entry.gate = gate));
+        }
+    }
+
+    /// How many of these tasks can start only after a `task_apply`.
+    pub fn parked(&self, wanted: impl Fn(&Task) -> bool) -> usize {
+        self.state
+            .lock()
+            .entries
+            .iter()
+            .filter(|entry| matches!(entry.gate, Gate::Unapplied(_)) && wanted(&entry.task))
+            .count()
     }
 
     /// While paused, no task starts.
@@ -212,10 +293,15 @@ impl Board {
     fn change<T>(&self, apply: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let value = apply(&mut state);
-        let claims: Vec<_> = state.entries.iter().map(Entry::claim).collect();
+        let claims: Vec<_> = state
+            .entries
+            .iter()
+            .map(Entry::claim)
+            .chain(state.held.iter().map(|folder| held(folder)))
+            .collect();
         for (index, turn) in schedule::plan(&claims, if state.paused { 0 } else { self.max_agents }) {
             state.entries[index].behind = match turn {
-                Turn::Behind(blocker) => Some(state.entries[blocker].task.task_id.clone()),
+                Turn::Behind(blocker) => state.entries.get(blocker).map(|entry| entry.task.task_id.clone()),
                 Turn::Start | Turn::NoFreeAgent => None,
             };
             if turn == Turn::Start {
@@ -228,6 +314,10 @@ impl Board {
     }
 }
 
+fn held(folder: &std::path::Path) -> Claim<'_> {
+    Claim { cwd: folder, writes: true, session: None, phase: Phase::Asking }
+}
+
 impl State {
     fn find(&mut self, id: &TaskId) -> Option<&mut Entry> {
         self.entries.iter_mut().find(|entry| entry.task.task_id == *id)
@@ -236,17 +326,22 @@ impl State {
 
 impl Entry {
     fn claim(&self) -> Claim<'_> {
-        let phase = match self.task.status {
-            Status::Queued => Phase::Queued,
-            Status::NeedsInput => Phase::Asking,
+        let phase = match (self.task.status, &self.gate) {
+            (Status::Queued, Gate::Open) => Phase::Queued,
+            (Status::Queued, Gate::Unfinished(_)) => Phase::Blocked,
+            (Status::Queued, Gate::Unapplied(_)) => Phase::Parked,
+            (Status::NeedsInput, _) => Phase::Asking,
             _ => Phase::Running,
         };
-        Claim { cwd: &self.task.cwd, writes: self.writes, session: self.task.session_id.as_ref(), phase }
+        // Copying only reads the source.
+        let writes = self.writes && !(self.isolated && self.folder == self.task.cwd);
+        Claim { cwd: &self.folder, writes, session: self.task.session_id.as_ref(), phase }
     }
 
     fn view(&self, paused: bool) -> Task {
         let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned() };
         let progress = match (self.task.status, &self.behind, self.activity.lock().clone()) {
+            (Status::Queued, ..) if self.gate != Gate::Open => waiting(&self.gate.to_string()),
             (Status::Queued, Some(other), _) => waiting(&format!("{other}, which has its folder or session")),
             (Status::Queued, None, _) if paused => waiting("a restart of Harness, which frees its memory"),
             (Status::Queued, None, _) => waiting("a free agent (maxAgents)"),
@@ -254,5 +349,15 @@ impl Entry {
             (_, _, Some(activity)) => Progress::Working(activity),
         };
         Task { progress: Some(progress), ..self.task.clone() }
+    }
+}
+
+impl std::fmt::Display for Gate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Open => Ok(()),
+            Self::Unfinished(id) => write!(f, "the end of {id}"),
+            Self::Unapplied(id) => write!(f, "task_apply of {id}"),
+        }
     }
 }

@@ -7,6 +7,7 @@
 mod account;
 mod answers;
 mod board;
+mod changes;
 mod offshoots;
 mod policy;
 mod pool;
@@ -26,6 +27,7 @@ mod turns;
 mod upkeep;
 mod verdict;
 mod waits;
+mod webhooks;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -34,21 +36,23 @@ use serde::{Deserialize, Serialize};
 
 pub use account::Account;
 pub use answers::Answered;
+pub use changes::Moved;
 pub use policy::Policy;
 pub use pool::choose_preset;
 pub use relay::{Pending, PendingId};
-pub use report::{Report, ToolCall};
+pub use report::{ChangedFile, Check, Report, ToolCall};
 pub use request::{TaskRequest, refusal};
 pub use shared::{blocking, promptly};
 pub use task::{Activity, LocalTime, Progress, Status, Task};
 pub use tasks::{Load, Tasks};
 pub use waits::{Listing, OnApproval, Until, Wait, Waited};
+pub use webhooks::{EventType, Webhook};
 
 /// The settings that bind tasks.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
-    /// The SQLite file.
-    pub database: PathBuf,
+    /// The real path of the folder for `tasks.db`, snapshots and worktrees.
+    pub state_dir: PathBuf,
     /// The tier of a task that names none.
     pub default_sandbox: SandboxMode,
     /// The widest tier that any task may have.
@@ -75,6 +79,12 @@ pub struct Settings {
     pub approval_timeout: Duration,
     /// When a task's unanswered question is declined.
     pub question_timeout: Duration,
+    /// How long each check may run.
+    pub check_timeout: Duration,
+    /// Variables that checks do not inherit.
+    pub hidden_env: Vec<String>,
+    /// Who is told of events.
+    pub webhooks: Vec<Webhook>,
 }
 
 /// Whose approvals and questions are relayed. Harness's Web UI can always answer first.

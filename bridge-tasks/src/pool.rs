@@ -64,7 +64,7 @@ async fn pooled_or_new(shared: &Shared, record: &Record) -> Result<Found, Setbac
     let key = serde_json::json!([order.cwd.to_string_lossy(), order.sandbox, preset, model.to_string()])
         .to_string();
 
-    let idle = if order.fresh { Vec::new() } else { shared.store.pooled(&key)? };
+    let idle = if order.fresh || order.isolated { Vec::new() } else { shared.store.pooled(&key)? };
     for pooled in idle {
         if !shared.board.claim_session(&record.id, &pooled.session) {
             continue;
@@ -80,7 +80,7 @@ async fn pooled_or_new(shared: &Shared, record: &Record) -> Result<Found, Setbac
         }
     }
 
-    let session = harness.create_session(&order.cwd, Some(preset)).await?;
+    let session = harness.create_session(order.folder(), Some(preset)).await?;
     shared.board.claim_session(&record.id, &session);
     if model != models.default {
         harness.select_model(&session, &model).await?;
@@ -94,7 +94,7 @@ async fn pooled_or_new(shared: &Shared, record: &Record) -> Result<Found, Setbac
         let (why, fix) = ("Harness did not apply it", "check the permission presets in Harness's profile");
         return Err(Failure::new("sandbox-not-set", "cannot set the tier", order.sandbox, why, fix).into());
     }
-    Ok((session, Some(key), following))
+    Ok((session, Some(key).filter(|_| !order.isolated), following))
 }
 
 /// Whether nobody has used or changed an idle session, and it has the task's real tier and folder.

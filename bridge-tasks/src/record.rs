@@ -1,6 +1,6 @@
 //! A task as it is stored. These types are part of the database's format.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bridge_core::{Failure, SandboxMode, SessionId, TaskId};
 use jiff::Timestamp;
@@ -16,6 +16,7 @@ pub struct Record {
     pub order: Order,
     pub started_at: Option<Timestamp>,
     pub seat: Option<Seat>,
+    pub work: Work,
     pub end: Option<End>,
 }
 
@@ -32,6 +33,33 @@ pub struct Order {
     pub model: Option<String>,
     pub fresh: bool,
     pub budget: Budget,
+    pub checks: Vec<String>,
+    pub max_repairs: usize,
+    pub after: Vec<TaskId>,
+    pub isolated: bool,
+    /// The copy of `cwd` that an isolated task got.
+    pub worktree: Option<PathBuf>,
+}
+
+impl Order {
+    /// Where the agent works.
+    pub fn folder(&self) -> &Path {
+        self.worktree.as_ref().unwrap_or(&self.cwd)
+    }
+}
+
+/// Where a task's changes are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Work {
+    NotBegun,
+    /// In its folder, but no snapshot tells which they are.
+    Unseen(Failure),
+    InPlace,
+    InWorktree,
+    Unchanged,
+    Applied,
+    Undone,
+    Discarded,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -72,6 +100,11 @@ impl Record {
             (None, Some(_)) => Status::Running,
             (None, None) => Status::Queued,
         }
+    }
+
+    /// Its worktree, for as long as that exists.
+    pub fn live_worktree(&self) -> Option<&PathBuf> {
+        self.order.worktree.as_ref().filter(|_| self.work == Work::InWorktree)
     }
 
     pub fn session(&self) -> Option<&SessionId> {

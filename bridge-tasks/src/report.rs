@@ -1,12 +1,19 @@
 //! A task's result, fitted into a size that is cheap for the caller to read.
 
 use bridge_core::{SessionId, Stats, harness::Job, text};
+use bridge_fs_jail::names;
+use bridge_workdir::{FileChange, FileStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::{Account, turns::Turns};
+use crate::{
+    Account,
+    turns::{REPAIR_MARK, Turns},
+};
 
 const REPORT_SIZE: usize = 12_000;
 const ANSWER_SIZE: usize = 8_000;
+const CHECKS_SIZE: usize = 4_000;
+const FILES_SIZE: usize = 3_000;
 const LISTED_COMMANDS: usize = 5;
 const COMMAND_SIZE: usize = 150;
 
@@ -21,6 +28,19 @@ pub struct Report {
     /// The agent's own account.
     #[serde(flatten)]
     pub account: Account,
+    /// The checks, as the bridge last ran them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+    /// How often failed checks went back to the agent.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub repairs: usize,
+    /// The files that the bridge saw change, as many as fit. `None` if it could not look.
+    pub files: Option<Vec<ChangedFile>>,
+    /// Why it could not.
+    pub files_unknown: Option<String>,
+    /// How many changed files are left out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted_files: usize,
     /// How often Harness stopped in the middle of the task.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub interrupted: usize,
@@ -47,6 +67,48 @@ pub struct ToolCall {
     pub args: String,
 }
 
+/// A command that the bridge ran after the agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Check {
+    /// The command.
+    pub command: String,
+    /// `None` if it timed out.
+    pub exit_code: Option<i32>,
+    /// Whether the time limit ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub timed_out: bool,
+    /// The tail of its output.
+    pub output: String,
+}
+
+impl Check {
+    pub(crate) fn passed(&self) -> bool {
+        self.exit_code == Some(0)
+    }
+}
+
+/// A file that a task changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangedFile {
+    /// Its path from the task's folder.
+    pub path: String,
+    /// What became of it.
+    pub status: FileStatus,
+    /// Lines added; `None` for a file that is binary, very large or sensitive.
+    pub added: Option<u64>,
+    /// Lines removed, likewise.
+    pub removed: Option<u64>,
+}
+
+/// What the bridge saw for itself.
+#[derive(Default)]
+pub struct Evidence {
+    pub checks: Vec<Check>,
+    pub files: Vec<FileChange>,
+    pub files_unknown: Option<String>,
+}
+
 fn is_zero(count: &usize) -> bool {
     *count == 0
 }
@@ -61,7 +123,7 @@ impl Report {
         if self.account.changes.is_empty() { &self.assistant_text } else { &self.account.changes }
     }
 
-    pub(crate) fn new(session_id: SessionId, turns: &Turns, commands: &[Job]) -> Self {
+    pub(crate) fn new(session_id: SessionId, turns: &Turns, commands: &[Job], evidence: Evidence) -> Self {
         let mut background: Vec<_> = commands
             .iter()
             .take(LISTED_COMMANDS)
@@ -74,6 +136,19 @@ impl Report {
             session_id,
             assistant_text: text::cut(&turns.digest.text, ANSWER_SIZE).into_owned(),
             account: Account::default(),
+            checks: evidence
+                .checks
+                .iter()
+                .map(|check| Check {
+                    command: text::cut(&check.command, 60).into(),
+                    output: String::new(),
+                    ..*check
+                })
+                .collect(),
+            repairs: turns.sent(REPAIR_MARK),
+            files: evidence.files_unknown.is_none().then(Vec::new),
+            files_unknown: evidence.files_unknown.map(|why| text::cut(&why, 400).into()),
+            omitted_files: evidence.files.len(),
             interrupted: turns.interruptions,
             background,
             stats: turns.figures.counters().into(),
@@ -82,6 +157,24 @@ impl Report {
             omitted_tool_calls: turns.digest.call_count,
         };
         let mut room = (REPORT_SIZE - 1).saturating_sub(json_size(&report));
+
+        // Evidence comes before the agent's own account, and a failure's output before a success's.
+        let weight = |check: &Check| if check.passed() { 1 } else { 8 };
+        let share = CHECKS_SIZE.min(room / 2) / evidence.checks.iter().map(weight).sum::<usize>().max(8);
+        for (shown, whole) in report.checks.iter_mut().zip(&evidence.checks) {
+            shown.output = text::tail(&whole.output, share * weight(whole)).into_owned();
+            room = room.saturating_sub(text::size(&shown.output));
+        }
+        let reserved = room - FILES_SIZE.min(room / 2);
+        for FileChange { path, status, added, removed } in evidence.files {
+            let file = ChangedFile { path: names::show(&path).into(), status, added, removed };
+            let Some(left) = room.checked_sub(json_size(&file) + 1).filter(|left| *left >= reserved) else {
+                break;
+            };
+            room = left;
+            report.files.get_or_insert_default().push(file);
+            report.omitted_files -= 1;
+        }
 
         // Shortest first, so that a short field leaves its unused share to the long ones.
         report.account = turns.account.clone();
@@ -131,12 +224,22 @@ mod tests {
                 };
                 turns.digest.push(&Event { seq: 0, time: 0, kind });
             }
-            let report =
-                Report::new("s".into(), &turns, &vec![Job { id: "j".into(), command: long.clone() }; 9]);
+            let check =
+                Check { command: long.clone(), exit_code: Some(1), timed_out: false, output: long.clone() };
+            let file =
+                FileChange { path: "a".into(), status: FileStatus::Added, added: Some(1), removed: Some(0) };
+            let evidence = Evidence { checks: vec![check; 10], files: vec![file; 900], files_unknown: None };
+            let report = Report::new(
+                "s".into(),
+                &turns,
+                &vec![Job { id: "j".into(), command: long.clone() }; 9],
+                evidence,
+            );
+            assert_eq!(report.files.as_ref().unwrap().len() + report.omitted_files, 900);
             assert!(json_size(&report) < REPORT_SIZE);
             assert_eq!(report.account.verification, "ok");
             assert_eq!(report.tool_calls.len() + report.omitted_tool_calls, 500);
-            assert!(account_size > 10 || report.tool_calls.last().unwrap().name == "n499");
+            assert!(report.tool_calls.last().is_none_or(|call| call.name == "n499"));
         }
     }
 }

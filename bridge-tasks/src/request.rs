@@ -5,19 +5,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::{Failure, SandboxMode, SessionId, harness::SessionState, text};
+use bridge_core::{Failure, SandboxMode, SessionId, TaskId, harness::SessionState, text};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    record::{Brief, Budget, Order, Record},
+    record::{Brief, Budget, Order, Record, Work},
     shared::{Shared, promptly},
 };
 
 const MAX_BRIEF_BYTES: usize = 1024 * 1024;
 const MAX_NAME_BYTES: usize = 4096;
+const MAX_CHECKS: usize = 10;
+const MAX_CHECK_BYTES: usize = 64 << 10;
+const MAX_DEPENDENCIES: usize = 100;
 const TITLE_SIZE: usize = 100;
 
 /// A coding task.
@@ -43,6 +46,16 @@ pub struct TaskRequest {
     /// Start a new session. By default the folder's last one is reused.
     #[serde(default)]
     pub fresh: bool,
+    /// Shell commands that the bridge runs afterwards. The task is done only if all pass.
+    #[serde(default)]
+    pub checks: Vec<String>,
+    /// How often a failed check goes back to the agent. Default 0.
+    pub max_repairs: Option<u8>,
+    /// worktree: work in a private copy, beside other tasks, until task_apply.
+    pub isolation: Option<Isolation>,
+    /// Task ids that must be done, and applied, first. Their summaries join the context.
+    #[serde(default)]
+    pub after: Vec<TaskId>,
     /// The same key and arguments give the same task, so a retry is safe.
     pub idempotency_key: Option<String>,
     /// Stop after this long. Default 2 hours.
@@ -51,6 +64,13 @@ pub struct TaskRequest {
     pub max_steps: Option<NonZeroU64>,
     /// Stop after this many uncached input and output tokens.
     pub max_tokens: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    None,
+    Worktree,
 }
 
 /// A request's key, and what tells a repeat from another request with that key.
@@ -84,6 +104,11 @@ impl TaskRequest {
             session_title: title.clone(),
             preset,
             model,
+            checks: self.checks.into_iter().filter(|check| !check.trim().is_empty()).collect(),
+            max_repairs: self.max_repairs.unwrap_or(0).into(),
+            after: self.after,
+            isolated: self.isolation == Some(Isolation::Worktree),
+            worktree: None,
             fresh: self.fresh,
             budget: Budget {
                 timeout_ms: self
@@ -95,11 +120,11 @@ impl TaskRequest {
         };
         let cwd = self.cwd.as_deref().filter(|cwd| !cwd.as_os_str().is_empty());
         if let Some(session) = &named_session {
-            if self.fresh {
+            if self.fresh || order.isolated {
                 return Err(mismatch(
                     session,
-                    "fresh asks for a new session",
-                    "leave out fresh or sessionId",
+                    "fresh and a worktree each need a new session",
+                    "leave out sessionId",
                 ));
             }
             let state = promptly(shared.harness.inspect(session)).await?;
@@ -128,6 +153,7 @@ impl TaskRequest {
             order,
             started_at: None,
             seat: None,
+            work: Work::NotBegun,
             end: None,
         };
         Ok((record, Brief { task: self.task, context }))
@@ -136,6 +162,30 @@ impl TaskRequest {
     pub(crate) fn check_sizes(&self) -> Result<(), Failure> {
         let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         check_text("task", &self.task, size(&self.context))?;
+        for (field, count, limit) in
+            [("checks", self.checks.len(), MAX_CHECKS), ("after", self.after.len(), MAX_DEPENDENCIES)]
+        {
+            if count > limit {
+                return Err(Failure::new(
+                    "too-large",
+                    "too many",
+                    field,
+                    format_args!("the limit is {limit}"),
+                    "combine some",
+                ));
+            }
+        }
+        if let Some(check) =
+            self.checks.iter().find(|check| check.len() > MAX_CHECK_BYTES || check.contains('\0'))
+        {
+            return Err(Failure::new(
+                "invalid-argument",
+                "invalid check",
+                check,
+                "it holds a NUL or passes 64 KiB",
+                "call a script instead",
+            ));
+        }
         let session = self.session_id.as_ref().map_or(0, |id| id.as_str().len());
         [
             ("title", size(&self.title)),
@@ -188,7 +238,9 @@ pub fn refusal(error: bridge_fs_jail::JailError) -> Failure {
 /// Checks an order again before a prompt: it may have waited long, or over a change of settings.
 pub(crate) fn check_order(shared: &Shared, order: &Order) -> Result<(), Failure> {
     shared.check_ceiling(order.sandbox)?;
-    if task_folder(shared, Some(&order.cwd))? == order.cwd {
+    if task_folder(shared, Some(&order.cwd))? == order.cwd
+        && task_folder(shared, Some(order.folder()))? == order.folder()
+    {
         return Ok(());
     }
     Err(Failure::new(
@@ -203,7 +255,7 @@ pub(crate) fn check_order(shared: &Shared, order: &Order) -> Result<(), Failure>
 /// A session that a task is bound to is never changed to suit a task, nor swapped for another.
 pub(crate) fn check_session(order: &Order, session: &SessionId, state: &SessionState) -> Result<(), Failure> {
     let real = |folder: &Path| folder.canonicalize().unwrap_or_default();
-    if real(&state.cwd) != order.cwd || !real(&state.working_dir).starts_with(&order.cwd) {
+    if real(&state.cwd) != order.folder() || !real(&state.working_dir).starts_with(order.folder()) {
         let why = format_args!("its agent has moved to {}", state.working_dir.display());
         return Err(mismatch(session, why, "start a new session"));
     }

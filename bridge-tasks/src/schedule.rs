@@ -16,6 +16,10 @@ pub struct Claim<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Queued,
+    /// It keeps its place in the queue, but must first see other tasks end.
+    Blocked,
+    /// It waits for the caller, which can take for ever, so it keeps its place only for its session.
+    Parked,
     Running,
     /// It waits for an answer, so it keeps its folder but not its slot.
     Asking,
@@ -34,7 +38,7 @@ impl Claim<'_> {
     pub fn excludes(&self, other: &Self) -> bool {
         let same_session = self.session.is_some() && self.session == other.session;
         let overlap = || self.cwd.starts_with(other.cwd) || other.cwd.starts_with(self.cwd);
-        same_session || ((self.writes || other.writes) && overlap())
+        same_session || (other.phase != Phase::Parked && (self.writes || other.writes) && overlap())
     }
 }
 
@@ -51,7 +55,7 @@ pub fn plan(claims: &[Claim<'_>], max_agents: usize) -> Vec<(usize, Turn)> {
             return (index, Turn::NoFreeAgent);
         }
         let in_the_way = |(at, other): (usize, &Claim<'_>)| {
-            (at < index || other.phase != Phase::Queued) && claim.excludes(other)
+            (at < index || matches!(other.phase, Phase::Running | Phase::Asking)) && claim.excludes(other)
         };
         match claims.iter().enumerate().position(in_the_way) {
             Some(blocker) => (index, Turn::Behind(blocker)),
@@ -91,6 +95,18 @@ mod tests {
             turns(&claims, 8),
             [Turn::Start, Turn::Start, Turn::Behind(0), Turn::Behind(2), Turn::Start]
         );
+    }
+
+    #[test]
+    fn a_blocked_task_keeps_its_place_and_a_parked_one_does_not() {
+        let waiting = |cwd, phase| Claim { phase, ..queued(cwd, true) };
+        let claims = [
+            waiting("/a", Phase::Blocked),
+            waiting("/b", Phase::Parked),
+            queued("/a", true),
+            queued("/b", true),
+        ];
+        assert_eq!(turns(&claims, 8), [Turn::Behind(0), Turn::Start]);
     }
 
     #[test]

@@ -4,19 +4,26 @@ use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, SandboxMode};
 use bridge_fs_jail::Jail;
+use bridge_workdir::{FileChange, Sandbox, TaskFolder, Workdirs};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{Settings, board::Board, relay::Relay, store::Store};
+use crate::{Settings, board::Board, record::Record, relay::Relay, store::Store};
 
 pub struct Shared {
     pub settings: Settings,
-    pub jail: Jail,
+    pub jail: Arc<Jail>,
     pub harness: Arc<dyn Harness>,
     pub store: Store,
     pub board: Board,
     pub relay: Relay,
     /// Held from the check for room until a task is on the board, so that order of arrival is one thing.
     pub intake: tokio::sync::Mutex<()>,
+    /// Held while a task's changes are applied or undone.
+    pub moving: tokio::sync::Mutex<()>,
+    pub workdirs: Workdirs,
+    pub sandbox: Sandbox,
+    /// Fires when an event for a webhook has been stored.
+    pub outbox: tokio::sync::watch::Sender<()>,
     pub stopping: CancellationToken,
     pub workers: TaskTracker,
 }
@@ -35,6 +42,17 @@ impl Shared {
         let failed =
             |error| Failure::new("internal", "call failed", "in the bridge", error, "report this bug");
         self.workers.spawn(work).await.map_err(failed)?
+    }
+
+    pub fn folder_of(&self, record: &Record) -> TaskFolder {
+        self.workdirs.task(&record.id, &record.order.cwd)
+    }
+
+    /// Records what a task has changed by now.
+    pub async fn compare(&self, record: &Record) -> Result<Vec<FileChange>, Failure> {
+        let (folder, jail) = (self.folder_of(record), Arc::clone(&self.jail));
+        let files = blocking(move || folder.compare(|path| jail.is_sensitive(path))).await;
+        files.map_err(|error| error.about("cannot tell what changed in", record.order.folder()))
     }
 
     pub fn check_ceiling(&self, tier: SandboxMode) -> Result<(), Failure> {

@@ -14,6 +14,7 @@ use crate::{
     record::{Brief, Record},
     request::Idempotency,
     strays::Stray,
+    webhooks::Letter,
 };
 
 /// One entry per format version. Never edit a released one: add the next.
@@ -24,6 +25,7 @@ const MIGRATIONS: &[M<'_>] = &[M::up(
         cwd TEXT NOT NULL,
         outcome TEXT NOT NULL DEFAULT '',
         finished_at INTEGER,
+        has_worktree INTEGER NOT NULL DEFAULT 0,
         cancel_requested INTEGER NOT NULL DEFAULT 0,
         idempotency_key TEXT UNIQUE,
         fingerprint BLOB,
@@ -52,6 +54,15 @@ const MIGRATIONS: &[M<'_>] = &[M::up(
     CREATE TRIGGER count_deleted AFTER DELETE ON tasks BEGIN
         UPDATE totals SET total = total - 1 WHERE cwd IN ('', old.cwd) AND outcome = old.outcome;
     END;
+    CREATE TABLE outbox (
+        number INTEGER PRIMARY KEY,
+        url TEXT NOT NULL,
+        event_id TEXT NOT NULL,
+        body TEXT, -- NULL once sent: the row stays, so that an event that is raised again is not sent again.
+        stale_at INTEGER NOT NULL,
+        UNIQUE (url, event_id)
+    ) STRICT;
+    CREATE INDEX outbox_unsent ON outbox (url) WHERE body IS NOT NULL;
     CREATE TABLE choices (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
     CREATE TABLE briefs (
         number INTEGER PRIMARY KEY REFERENCES tasks ON DELETE CASCADE,
@@ -183,9 +194,10 @@ impl Store {
         record: Record,
         report: Option<Report>,
         fate: Option<Fate>,
+        letters: Vec<Letter>,
     ) -> Result<(), Failure> {
-        self.write(move |db| {
-            update(db, &record)?;
+        self.write(move |db| { update(db, &record)?;
+post(db, &letters)?;
             let id = record.id.as_str();
             run(db, "DELETE FROM briefs WHERE number = (SELECT number FROM tasks WHERE id = ?)", [id])?;
             if let Some(report) = &report {
@@ -220,6 +232,35 @@ impl Store {
         Ok(self.rows(sql, [id.as_str()], read)?.pop())
     }
 
+    pub fn record(&self, id: &TaskId) -> Result<Option<Record>, Failure> {
+        Ok(self.rows("SELECT record FROM tasks WHERE id = ?", [id.as_str()], |row| from_json(row, 0))?.pop())
+    }
+
+    pub async fn post(&self, letters: Vec<Letter>) -> Result<(), Failure> {
+        self.write(move |db| post(db, &letters)).await
+    }
+
+    /// The oldest event that this receiver has yet to get.
+    pub fn next_letter(&self, url: &str) -> Result<Option<Letter>, Failure> {
+        let sql = "SELECT event_id, body, stale_at FROM outbox WHERE url = ? AND body IS NOT NULL AND stale_at > ? ORDER BY number LIMIT 1";
+        let read = |row: &Row<'_>| {
+            let stale_at = Timestamp::from_millisecond(row.get(2)?).unwrap_or_default();
+            Ok(Letter { url: url.to_owned(), event_id: row.get(0)?, body: row.get(1)?, stale_at })
+        };
+        Ok(self.rows(sql, params![url, Timestamp::now().as_millisecond()], read)?.pop())
+    }
+
+    pub async fn mark_sent(&self, letter: Letter) -> Result<(), Failure> {
+        self.write(move |db| {
+            run(
+                db,
+                "UPDATE outbox SET body = NULL WHERE url = ? AND event_id = ?",
+                [letter.url, letter.event_id],
+            )
+        })
+        .await
+    }
+
     /// The task that has this idempotency key, and its fingerprint.
     pub fn by_key(&self, key: &str) -> Result<Option<(TaskId, Vec<u8>)>, Failure> {
         let sql = "SELECT id, fingerprint FROM tasks WHERE idempotency_key = ?";
@@ -250,11 +291,17 @@ impl Store {
     }
 
     /// Deletes the tasks that ended, and forgets the sessions that were last used, before `cutoff`.
-    pub async fn expire(&self, cutoff: Timestamp) -> Result<(), Failure> {
+    /// A task with an unapplied worktree stays. Returns the ids of those that are gone.
+    pub async fn expire(&self, cutoff: Timestamp) -> Result<Vec<TaskId>, Failure> {
         self.write(move |db| {
-            run(db, "DELETE FROM tasks WHERE finished_at < ?", [cutoff.as_millisecond()])?;
+            let mut delete =
+                db.prepare("DELETE FROM tasks WHERE finished_at < ? AND NOT has_worktree RETURNING id")?;
+            let gone = delete
+                .query_map([cutoff.as_millisecond()], |row| Ok(row.get::<_, String>(0)?.into()))?
+                .collect();
+            run(db, "DELETE FROM outbox WHERE stale_at < ?", [Timestamp::now().as_millisecond()])?;
             run(db, "DELETE FROM pool WHERE returned_at < ?", [cutoff.as_millisecond()])?;
-            run(db, "DELETE FROM totals WHERE total = 0", [])
+            run(db, "DELETE FROM totals WHERE total = 0", []).and(gone)
         })
         .await
     }
@@ -325,8 +372,20 @@ fn run(db: &Connection, sql: &str, values: impl rusqlite::Params) -> rusqlite::R
 fn update(db: &Connection, record: &Record) -> rusqlite::Result<()> {
     let finished_at = record.end.as_ref().map(|end| end.at.as_millisecond());
     let outcome = record.end.as_ref().map_or("", |end| end.status.as_str());
-    let values = params![outcome, finished_at, to_json(record)?, record.id.as_str()];
-    run(db, "UPDATE tasks SET outcome = ?, finished_at = ?, record = ? WHERE id = ?", values)
+    let values =
+        params![outcome, finished_at, record.live_worktree().is_some(), to_json(record)?, record.id.as_str()];
+    run(
+        db,
+        "UPDATE tasks SET outcome = ?, finished_at = ?, has_worktree = ?, record = ? WHERE id = ?",
+        values,
+    )
+}
+
+fn post(db: &Connection, letters: &[Letter]) -> rusqlite::Result<()> {
+    let sql = "INSERT OR IGNORE INTO outbox (url, event_id, body, stale_at) VALUES (?, ?, ?, ?)";
+    letters
+        .iter()
+        .try_for_each(|it| run(db, sql, params![it.url, it.event_id, it.body, it.stale_at.as_millisecond()]))
 }
 
 fn unpool(db: &Connection, session: &SessionId) -> rusqlite::Result<()> {

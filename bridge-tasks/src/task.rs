@@ -107,6 +107,8 @@ pub struct Task {
     pub session_id: Option<SessionId>,
     /// Its folder.
     pub cwd: PathBuf,
+    /// Its private copy of that folder, until it is applied or discarded.
+    pub worktree: Option<PathBuf>,
     /// When it was accepted.
     pub created_at: LocalTime,
     /// When it ended.
@@ -126,6 +128,7 @@ impl From<&Record> for Task {
             created_at: LocalTime(record.created_at),
             finished_at: record.end.as_ref().map(|end| LocalTime(end.at)),
             result: None,
+            worktree: record.live_worktree().cloned(),
             pending: Vec::new(),
             progress: None,
             title: record.title.clone(),

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, TaskId};
 use bridge_fs_jail::{Folders, Jail};
+use bridge_workdir::{Sandbox, Workdirs};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     runner::{Control, Runner},
     shared::Shared,
     store::Store,
-    strays, upkeep,
+    strays, upkeep, webhooks,
 };
 
 /// How long a cancel or a message is waited for before the call returns.
@@ -39,10 +40,27 @@ pub struct Load {
 impl Tasks {
     /// Opens the store and takes up its unfinished tasks. Needs a tokio runtime.
     pub fn open(settings: Settings, jail: Jail, harness: Arc<dyn Harness>) -> Result<Self, Failure> {
-        let (store, board) = (Store::open(&settings.database)?, Board::new(settings.max_agents));
-        let (relay, intake, stopping, workers) = Default::default();
-        let shared =
-            Arc::new(Shared { settings, jail, harness, store, board, relay, intake, stopping, workers });
+        let (store, board) =
+            (Store::open(&settings.state_dir.join("tasks.db"))?, Board::new(settings.max_agents));
+        let (relay, intake, moving, outbox, stopping, workers) = Default::default();
+        let (workdirs, sandbox) =
+            (Workdirs::new(&settings.state_dir), Sandbox::new(settings.hidden_env.clone()));
+        let jail = Arc::new(jail.with_worktrees(&workdirs.worktrees()));
+        let shared = Arc::new(Shared {
+            settings,
+            jail,
+            harness,
+            store,
+            board,
+            relay,
+            intake,
+            moving,
+            workdirs,
+            sandbox,
+            outbox,
+            stopping,
+            workers,
+        });
         shared.store.folders()?.into_iter().for_each(|folder| shared.jail.folders().open(folder));
         let tasks = Self { shared: Arc::clone(&shared) };
         tasks.enqueue(shared.store.unfinished()?, &shared.store.cancelling()?);
@@ -52,6 +70,9 @@ impl Tasks {
         shared.spawn(relay::drive(Arc::clone(&shared)));
         shared.spawn(upkeep::expire(Arc::clone(&shared)));
         shared.spawn(upkeep::recycle(Arc::clone(&shared)));
+        for (number, hook) in (1..).zip(&shared.settings.webhooks) {
+            shared.spawn(webhooks::deliver(Arc::clone(&shared), number, hook.clone()));
+        }
         Ok(tasks)
     }
 
@@ -78,6 +99,7 @@ impl Tasks {
         if let Some(id) = self.repeated(idempotency.as_ref())? {
             return Ok(id);
         }
+        request.after.iter().try_for_each(|id| self.get(id).map(drop))?;
         let (record, brief) = request.accept(&self.shared).await?;
         let tasks = self.clone();
         let commit = async move {

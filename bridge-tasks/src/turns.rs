@@ -12,6 +12,8 @@ use crate::{Account, offshoots::Offshoots};
 
 /// Ends the request id of a message that takes the task up after an interruption.
 pub const RESUME_MARK: &str = ":resume";
+/// Ends the request id of a message that hands a failed check back.
+pub const REPAIR_MARK: &str = ":repair";
 
 #[derive(Debug)]
 pub struct Turns {
@@ -82,9 +84,9 @@ impl Turns {
         format!("{}:{}", self.task, self.arrived.len())
     }
 
-    /// How often the task has been taken up again.
-    pub fn resumes(&self) -> usize {
-        self.arrived.iter().filter(|id| id.ends_with(RESUME_MARK)).count()
+    /// How many of its messages have this mark.
+    pub fn sent(&self, mark: &str) -> usize {
+        self.arrived.iter().filter(|id| id.ends_with(mark)).count()
     }
 
     /// Whether any turn has taken a message of the task.

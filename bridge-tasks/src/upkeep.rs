@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{Status, shared::Shared};
+use crate::{
+    Status,
+    shared::{Shared, blocking},
+};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 /// How long to leave a Harness alone that a person is working in.
@@ -15,8 +18,10 @@ pub async fn expire(shared: Arc<Shared>) {
     let ttl = shared.settings.task_ttl;
     loop {
         let cutoff = Timestamp::now().checked_sub(ttl).unwrap_or(Timestamp::MIN);
-        if let Err(failure) = shared.store.expire(cutoff).await {
-            tracing::warn!(%failure, "cannot delete expired tasks");
+        let workdirs = shared.workdirs.clone();
+        match shared.store.expire(cutoff).await {
+            Ok(gone) => blocking(move || workdirs.forget(&gone)).await,
+            Err(failure) => tracing::warn!(%failure, "cannot delete expired tasks"),
         }
         tokio::time::sleep(ttl.clamp(Duration::from_secs(1), SWEEP_EVERY)).await;
     }

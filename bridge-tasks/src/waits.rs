@@ -64,15 +64,7 @@ impl Tasks {
     pub fn get(&self, id: &TaskId) -> Result<Task, Failure> {
         let unfinished = self.shared.board.tasks(|task| task.task_id == *id).pop();
         let task = if unfinished.is_some() { unfinished } else { self.shared.store.task(id)? };
-        task.ok_or_else(|| {
-            Failure::new(
-                "task-not-found",
-                "unknown task",
-                id,
-                "it never existed or has expired",
-                "see task_list",
-            )
-        })
+        task.ok_or_else(|| not_found(id))
     }
 
     /// The ids of the unfinished tasks, in order of arrival.
@@ -103,7 +95,13 @@ impl Tasks {
         };
         let is_over = || {
             let open = board.count(|task| awaited.contains(&task.task_id));
-            open == 0 || (how.until == Until::Any && open < awaited.len()) || board.count(asks) > 0
+            // Only the caller can make those go on, so it must not be kept waiting.
+            let parked = if returns && !how.ignore_others {
+                board.parked(|task| awaited.contains(&task.task_id))
+            } else {
+                0
+            };
+            open == parked || (how.until == Until::Any && open < awaited.len()) || board.count(asks) > 0
         };
         tokio::select! {
             biased;
@@ -152,4 +150,8 @@ impl Tasks {
         let _ = tokio::time::timeout(limit, self.shared.stopping.run_until_cancelled(ended)).await;
         self.get(id)
     }
+}
+
+pub(crate) fn not_found(id: &TaskId) -> Failure {
+    Failure::new("task-not-found", "unknown task", id, "it never existed or has expired", "see task_list")
 }

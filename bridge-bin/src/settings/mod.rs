@@ -3,6 +3,7 @@
 mod load;
 mod places;
 mod secrets;
+mod webhook;
 
 use std::{
     num::{IntErrorKind, NonZeroU64, NonZeroUsize, ParseIntError},
@@ -56,6 +57,10 @@ pub struct Settings {
     pub wait_ms: u64,
     #[serde(deserialize_with = "number")]
     pub task_timeout_ms: NonZeroU64,
+    #[serde(deserialize_with = "number")]
+    pub check_timeout_ms: NonZeroU64,
+    #[serde(deserialize_with = "null_as_default")]
+    pub webhooks: Vec<webhook::Webhook>,
     pub state_dir: Option<PathBuf>,
     #[serde(deserialize_with = "null_as_default")]
     pub harness: HarnessSettings,
@@ -86,6 +91,8 @@ impl Default for Settings {
             task_ttl_ms: const { minutes(30 * 24 * 60) },
             wait_ms: 50_000,
             task_timeout_ms: const { minutes(2 * 60) },
+            check_timeout_ms: const { minutes(10) },
+            webhooks: Vec::new(),
             state_dir: None,
             harness: HarnessSettings::default(),
         }

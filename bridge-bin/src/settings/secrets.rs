@@ -31,7 +31,7 @@ impl Serialize for AuthToken {
     }
 }
 
-/// `harness.url`: the link that `dsh web` prints, with its token.
+/// A URL whose query may hold a token: the link that `dsh web` prints, or a webhook.
 #[derive(Clone, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Link(pub Url);
@@ -41,7 +41,7 @@ impl TryFrom<String> for Link {
 
     fn try_from(link: String) -> Result<Self, Self::Error> {
         let url = Url::parse(&link).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.map(Self).ok_or("harness.url must be the whole link that `dsh web` prints, from http:// on")
+        url.map(Self).ok_or("it must be a whole URL, from http:// or https:// on")
     }
 }
 
@@ -51,5 +51,30 @@ impl Serialize for Link {
         let query = if url.query().is_some() { format!("?token={HIDDEN}") } else { String::new() };
         let place = &url[Position::BeforeHost..Position::AfterPath];
         serializer.collect_str(&format_args!("{}://{place}{query}", url.scheme()))
+    }
+}
+
+/// A webhook's `secret`.
+#[derive(Clone, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Secret(pub String);
+
+impl TryFrom<String> for Secret {
+    type Error = &'static str;
+
+    fn try_from(secret: String) -> Result<Self, Self::Error> {
+        match secret.trim() {
+            "" => Err("a webhook's secret is empty"),
+            text if text.starts_with("${") => {
+                Err("a webhook's secret names a variable, and those are not expanded")
+            }
+            _ => Ok(Self(secret)),
+        }
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(HIDDEN)
     }
 }

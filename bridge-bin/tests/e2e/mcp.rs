@@ -90,7 +90,7 @@ async fn bad_calls_are_explained_and_service_goes_on() {
     let listed = bridge.rpc("tools/list", json!({})).await;
     let tools = listed["tools"].as_array().unwrap().iter();
     let acting = tools.filter(|tool| tool["annotations"]["readOnlyHint"] != true);
-    let expected = "agent_run task_inbox task_cancel task_steer approval_respond question_respond set_policy preset_set \
+    let expected = "agent_run task_inbox task_cancel task_steer task_apply task_undo approval_respond question_respond set_policy preset_set \
         rename_session attach_session";
     assert_eq!(acting.map(|tool| &tool["name"]).collect::<Vec<_>>(), expected.split(' ').collect::<Vec<_>>());
 }

@@ -2,6 +2,7 @@
 
 mod about;
 mod approvals;
+mod changes;
 mod files;
 mod harness;
 mod policy;
@@ -52,6 +53,7 @@ struct NoArguments {}
 pub(crate) fn all(may_write_files: bool) -> Vec<Tool> {
     [
         tasks::tools(),
+        changes::tools(),
         approvals::tools(),
         policy::tools(),
         sessions::tools(),

@@ -153,6 +153,8 @@ fn summary(task: &Task) -> Value {
         "code": failure.map(|failure| &failure.code),
         "pending": (!task.pending.is_empty()).then_some(&task.pending),
         "progress": task.progress,
+        "worktree": task.worktree,
+        "files": task.result.as_ref().and_then(|report| Some(report.files.as_ref()?.len() + report.omitted_files)),
         "summary": task.result.as_ref().map(|report| text::cut(report.summary(), SUMMARY_SIZE)),
     })
 }

@@ -39,6 +39,9 @@ pub(super) async fn task(bridge: &Bridge, id: TaskId, how: Wait, limit: Duration
     reply["next"] = match tasks.first().map(|task| task.status) {
         Some(Status::NeedsInput) => "approval_respond or question_respond, with waitMs".into(),
         Some(Status::Queued | Status::Running) => "task_result, with waitMs".into(),
+        _ if reply["worktree"].is_string() => {
+            "task_apply or task_undo. Ignored files were absent from the worktree.".into()
+        }
         _ => Value::Null,
     };
     reply["attention"] = attention(&others);

@@ -14,7 +14,11 @@ use super::{
     Pending,
     trace::{Outcome, Trace},
 };
-use crate::{ApprovalsMode, shared::Shared};
+use crate::{
+    ApprovalsMode, Status,
+    shared::Shared,
+    webhooks::{self, Letter},
+};
 
 pub async fn watch(shared: Arc<Shared>, request: Request, task: Option<TaskId>) {
     let outcome = loop {
@@ -78,9 +82,24 @@ fn open(shared: &Arc<Shared>, request: &Request, task: Option<&TaskId>, trace: &
     if settings.approvals == ApprovalsMode::Off || detail.escalates_to > Some(settings.max_sandbox) {
         expires_at = task.map(|_| Timestamp::UNIX_EPOCH);
     }
+    if let Some(task) = task.and_then(|id| shared.board.tasks(|task| task.task_id == *id).pop())
+        && expires_at > Some(Timestamp::now())
+    {
+        let task = serde_json::json!({"id": task.task_id, "title": task.title, "cwd": task.cwd, "status": Status::NeedsInput});
+        shared.spawn(announce(Arc::clone(shared), webhooks::asked(settings, &detail, task, expires_at)));
+    }
     let (id, session, deadline) =
         (request.id.clone(), request.session.to_string(), expires_at.map(Timestamp::as_millisecond));
     super::change(shared, |state, _| {
         state.machine.ask(bridge_approvals::Request { id, session, kind, deadline, detail })
     });
+}
+
+async fn announce(shared: Arc<Shared>, letters: Vec<Letter>) {
+    if !letters.is_empty() {
+        match shared.store.post(letters).await {
+            Ok(()) => shared.outbox.send_replace(()),
+            Err(failure) => tracing::warn!(%failure, "cannot store an event for the webhooks"),
+        }
+    }
 }

@@ -118,6 +118,13 @@ impl Controls {
         }
     }
 
+    /// Shows in the progress that the bridge is running a check.
+    pub fn show_check(&self) {
+        if let Some(activity) = &mut *self.link.activity.lock() {
+            (activity.tool, activity.idle_ms) = (Some("check".into()), Since(Timestamp::now()));
+        }
+    }
+
     fn apply(&mut self, control: Control) {
         match control {
             Control::Start => self.started = true,

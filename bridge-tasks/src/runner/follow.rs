@@ -45,10 +45,11 @@ impl Runner {
             } else if self.turns.last_end == Some(TurnEnd::Interrupted) && self.may_resume() {
                 self.resume(line).await?;
             } else if self.is_quiet(line).await? {
-                if !(self.lost_helpers() && self.may_resume()) {
+                if self.lost_helpers() && self.may_resume() {
+                    self.resume(line).await?;
+                } else if self.check(line).await? {
                     return Ok(());
                 }
-                self.resume(line).await?;
             }
         }
     }
@@ -101,7 +102,7 @@ impl Runner {
     }
 
     fn may_resume(&self) -> bool {
-        self.turns.resumes() < MAX_RESUMES && !self.turns.is_over()
+        self.turns.sent(RESUME_MARK) < MAX_RESUMES && !self.turns.is_over()
     }
 
     async fn resume(&mut self, line: &mut Line) -> Result<(), Setback> {
@@ -124,10 +125,12 @@ impl Runner {
 
     async fn send_task(&mut self, line: &mut Line, mark: &str) -> Result<(), Setback> {
         let brief = self.shared.store.brief(&self.record.id)?;
-        self.send(line, &prompt::task(&brief), Delivery::NewTurn, mark).await
+        let order = &self.record.order;
+        let earlier: Vec<_> = order.after.iter().filter_map(|id| self.shared.store.task(id).ok()?).collect();
+        self.send(line, &prompt::task(&brief, order, &earlier), Delivery::NewTurn, mark).await
     }
 
-    async fn check_session(&self, line: &mut Line) -> Result<(), Setback> {
+    pub(super) async fn check_session(&self, line: &mut Line) -> Result<(), Setback> {
         request::check_order(&self.shared, &self.record.order)?;
         let state = self.shared.harness.inspect(&line.session).await?;
         Ok(request::check_session(&self.record.order, &line.session, &state)?)

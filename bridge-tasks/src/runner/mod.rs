@@ -1,6 +1,9 @@
 //! Takes one task from the queue to its committed end.
 
+mod checks;
 mod controls;
+mod dependencies;
+mod folder;
 mod follow;
 mod line;
 mod quiet;
@@ -13,14 +16,14 @@ use jiff::Timestamp;
 pub use self::controls::Control;
 use self::controls::Controls;
 use crate::{
-    Report, Status,
+    Check, Report, Status,
     board::Link,
-    record::{End, Record, Seat},
-    shared::Shared,
+    record::{End, Record, Seat, Work},
+    shared::{Shared, blocking},
     store::{Fate, Pooled},
     strays::{self, Stray},
     turns::Turns,
-    verdict,
+    verdict, webhooks,
 };
 
 /// How often the connection may break with no new event in between.
@@ -55,6 +58,8 @@ pub struct Runner {
     controls: Controls,
     turns: Turns,
     background: Vec<Job>,
+    /// The last run of the checks.
+    checks: Vec<Check>,
     /// The request id and text of each message from `task_steer`.
     steered: Vec<(String, String)>,
 }
@@ -62,20 +67,29 @@ pub struct Runner {
 impl Runner {
     pub async fn run(shared: Arc<Shared>, record: Record, link: Link) {
         let (controls, turns) = (Controls::new(link), Turns::new(record.id.clone()));
-        let mut runner =
-            Self { shared, record, controls, turns, background: Vec::new(), steered: Vec::new() };
+        let mut runner = Self {
+            shared,
+            record,
+            controls,
+            turns,
+            background: Vec::new(),
+            steered: Vec::new(),
+            checks: Vec::new(),
+        };
         let outcome = runner.work().await;
         runner.finish(outcome).await;
     }
 
     async fn work(&mut self) -> Result<(), Failure> {
+        self.await_dependencies().await?;
         self.controls.admitted().await?;
         let started_at = *self.record.started_at.get_or_insert_with(Timestamp::now);
         self.controls.set_budget(self.record.order.budget, started_at);
+        self.prepare_folder().await?;
         let (mut fruitless, mut reached) = (0, 0);
         loop {
             let cause = match self.follow_to_end().await {
-                Ok(()) => return self.controls.stop.take().map_or_else(|| verdict::judge(&self.turns), Err),
+                Ok(()) => return self.controls.stop.take().map_or_else(|| self.verdict(), Err),
                 Err(Setback::Failed(failure)) => return Err(failure),
                 Err(Setback::Disconnected(cause)) => cause,
             };
@@ -89,7 +103,8 @@ impl Runner {
         }
     }
 
-    async fn finish(self, outcome: Result<(), Failure>) {
+    async fn finish(mut self, outcome: Result<(), Failure>) {
+        let evidence = self.gather_evidence().await;
         let Self { shared, mut record, turns, mut background, .. } = self;
         let code = outcome.as_ref().err().map(|failure| failure.code.clone());
         let status = match code.as_deref() {
@@ -101,7 +116,8 @@ impl Runner {
         let scheduled = turns.offshoots.scheduled;
         let command = "(a scheduled prompt, whose turns are cancelled)".into();
         background.extend(scheduled.then(|| Job { id: String::new(), command }));
-        let report = record.seat.as_ref().map(|seat| Report::new(seat.session.clone(), &turns, &background));
+        let report =
+            record.seat.as_ref().map(|seat| Report::new(seat.session.clone(), &turns, &background, evidence));
         let fate = record.seat.clone().map(|Seat { session, pool_key, .. }| match pool_key {
             _ if !background.is_empty() => Fate::Watched(Stray { session, scheduled }),
             Some(key) if status == Status::Done && !turns.shared => {
@@ -109,13 +125,22 @@ impl Runner {
             }
             _ => Fate::Dropped(session),
         });
+        let letters = webhooks::task_ended(&shared.settings, &record, report.as_ref());
         // The result exists only here, so a full disk is waited out.
-        while let Err(failure) = shared.store.finish(record.clone(), report.clone(), fate.clone()).await {
+        while let Err(failure) =
+            shared.store.finish(record.clone(), report.clone(), fate.clone(), letters.clone()).await
+        {
             tracing::error!(task = %record.id, %failure, "cannot store the result; trying again");
             tokio::time::sleep(STORE_RETRY).await;
         }
         tracing::info!(task = %record.id, status = status.as_str(), code, "task ended");
+        // An unchanged worktree must be gone by the time that the caller hears so. Else this is two unlinks.
+        if !matches!(record.work, Work::InWorktree | Work::NotBegun) {
+            let folder = shared.folder_of(&record);
+            if record.order.isolated { blocking(move || folder.release()).await } else { folder.release() }
+        }
         shared.board.remove(&record.id);
+        shared.outbox.send_replace(());
         if let Some(Fate::Watched(stray)) = fate {
             shared.spawn(strays::watch(Arc::clone(&shared), stray, Some(turns.last_seq)));
         }

@@ -50,10 +50,11 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     let jail = wiring::jail(&config)?;
     let url = port.as_ref().map(|port| port.url.clone());
     let lineage = Lineage::begin().map_err(failure::system("marking the agent's processes"))?;
-    let harness = Dsh::start(wiring::connect(&config, port.as_ref().map(|port| &*port.access.token)));
+    let hidden_env = wiring::hidden_env(&config, port.as_ref().map(|port| &*port.access.token));
+    let harness = Dsh::start(wiring::connect(&config, &hidden_env));
 
     let served = async {
-        let bridge = wiring::bridge(&config, jail, harness.clone())?;
+        let bridge = wiring::bridge(&config, jail, harness.clone(), hidden_env)?;
         let tasks = bridge.tasks.clone();
         let private = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0))?;
         state.publish(&Record { pid: std::process::id(), url: url.clone(), fingerprint })?;

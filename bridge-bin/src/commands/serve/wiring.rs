@@ -16,6 +16,8 @@ use crate::settings::{Config, Link};
 
 /// Where Hermes keeps the bridge's token.
 const HERMES_TOKEN_VARIABLE: &str = "MCP_DSH_API_KEY";
+/// A shorter secret could be part of an unrelated value by chance.
+const MIN_EMBEDDED_SECRET: usize = 16;
 
 pub fn launch(config: &Config) -> Launch {
     let harness = &config.settings.harness;
@@ -29,15 +31,24 @@ pub fn launch(config: &Config) -> Launch {
     }
 }
 
-/// A managed Harness inherits no variable that holds `token`.
-pub fn connect(config: &Config, token: Option<&str>) -> Connect {
+pub fn connect(config: &Config, hidden_env: &[String]) -> Connect {
     let launch = launch(config);
     if let Some(Link(url)) = &config.settings.harness.url {
         return Connect::Attached { link: url.to_string(), state_dir: launch.state_dir };
     }
-    let holders = std::env::vars_os().filter(|(_, value)| token.is_some_and(|token| value == token));
-    let holders = holders.filter_map(|(name, _)| name.into_string().ok());
-    Connect::Managed(Launch { hidden_env: holders.chain([HERMES_TOKEN_VARIABLE.into()]).collect(), ..launch })
+    Connect::Managed(Launch { hidden_env: hidden_env.to_vec(), ..launch })
+}
+
+/// The variables that hold a secret of the bridge. Neither Harness nor a check inherits them.
+pub fn hidden_env(config: &Config, token: Option<&str>) -> Vec<String> {
+    let secrets: Vec<_> =
+        config.settings.webhooks.iter().map(|hook| hook.secret.0.as_str()).chain(token).collect();
+    let holds = |value: &str, secret: &str| {
+        value == secret || (secret.len() >= MIN_EMBEDDED_SECRET && value.contains(secret))
+    };
+    let holders = std::env::vars_os()
+        .filter(|(_, value)| secrets.iter().any(|secret| holds(&value.to_string_lossy(), secret)));
+    holders.filter_map(|(name, _)| name.into_string().ok()).chain([HERMES_TOKEN_VARIABLE.into()]).collect()
 }
 
 pub fn jail(config: &Config) -> Result<Jail, Failure> {
@@ -52,10 +63,18 @@ pub fn jail(config: &Config) -> Result<Jail, Failure> {
     SensitiveNames::new(globs).map(|sensitive| Jail::new(folders, sensitive)).map_err(refusal)
 }
 
-pub fn bridge(config: &Config, jail: Jail, harness: Arc<dyn Harness>) -> Result<Bridge, Failure> {
+pub fn bridge(
+    config: &Config,
+    jail: Jail,
+    harness: Arc<dyn Harness>,
+    hidden_env: Vec<String>,
+) -> Result<Bridge, Failure> {
     let settings = &config.settings;
     let queue = bridge_tasks::Settings {
-        database: config.state_dir().join("tasks.db"),
+        state_dir: jail.folders().resolve(config.state_dir()),
+        check_timeout: Duration::from_millis(settings.check_timeout_ms.get()),
+        hidden_env,
+        webhooks: settings.webhooks.iter().map(Into::into).collect(),
         default_sandbox: settings.default_sandbox(),
         max_sandbox: settings.max_sandbox,
         provider: settings.provider.clone(),

@@ -1,0 +1,135 @@
+//! A finished task's changes: showing them, applying a worktree's, and taking them back.
+
+use std::path::{Path, PathBuf};
+
+use bridge_core::{Failure, TaskId};
+use bridge_workdir::{DiffPage, Outcome};
+
+use crate::{
+    Tasks,
+    record::{Record, Work},
+    request,
+    shared::blocking,
+    waits::not_found,
+};
+
+/// What came of an undo or an apply.
+#[derive(Clone, Debug)]
+pub enum Moved {
+    /// The folder was changed, or conflicts kept it as it was.
+    Files(Outcome),
+    /// The worktree is gone. Its changed files are kept in this folder.
+    Discarded(PathBuf),
+    /// There was nothing to do, for this reason.
+    Nothing(&'static str),
+}
+
+impl Tasks {
+    /// A task's diff at or under `path`, from the byte `offset` on, within a text size of `room`.
+    pub async fn diff(
+        &self,
+        id: &TaskId,
+        path: Option<&Path>,
+        offset: u64,
+        room: usize,
+    ) -> Result<DiffPage, Failure> {
+        let record = self.finished(id)?;
+        if matches!(record.work, Work::NotBegun | Work::Unchanged) {
+            return Ok(DiffPage::default());
+        }
+        let (folder, cwd) = (self.shared.folder_of(&record), &record.order.cwd);
+        let path = path.unwrap_or(Path::new(""));
+        let inside = path.strip_prefix(cwd).or_else(|_| path.strip_prefix(".")).unwrap_or(path).to_owned();
+        blocking(move || folder.diff(&inside, offset, room))
+            .await
+            .map_err(|error| error.about("cannot diff", cwd))
+    }
+
+    /// Brings a worktree's changes into the task's folder, all or nothing.
+    pub async fn apply(&self, id: &TaskId) -> Result<Moved, Failure> {
+        self.change_folder(id, true).await
+    }
+
+    /// Takes a task's changes back, or discards its worktree.
+    pub async fn undo(&self, id: &TaskId) -> Result<Moved, Failure> {
+        self.change_folder(id, false).await
+    }
+
+    async fn change_folder(&self, id: &TaskId, apply: bool) -> Result<Moved, Failure> {
+        let (tasks, id) = (self.clone(), id.clone());
+        let change = async move {
+            let shared = &tasks.shared;
+            // Calls that come together take turns, so only a task makes a folder busy.
+            let _turn = shared.moving.lock().await;
+            let mut record = tasks.finished(&id)?;
+            let work = match (&record.work, apply) {
+                (Work::InWorktree | Work::Discarded | Work::Undone, true) if record.order.isolated => {
+                    Work::Applied
+                }
+                (Work::InWorktree, _) => Work::Discarded,
+                (Work::InPlace | Work::Applied, false) => Work::Undone,
+                (Work::NotBegun | Work::Unchanged, _) => {
+                    return Ok(Moved::Nothing("the task changed nothing"));
+                }
+                (Work::Applied, true) => return Ok(Moved::Nothing("it has been applied already")),
+                (Work::Undone | Work::Discarded, false) => {
+                    return Ok(Moved::Nothing("it has been undone already"));
+                }
+                _ => {
+                    let (why, fix) =
+                        ("it worked in the folder itself", "only a task with isolation: worktree is applied");
+                    return Err(Failure::new("not-a-worktree", "nothing to apply in", &id, why, fix));
+                }
+            };
+            let (folder, cwd) = (shared.folder_of(&record), record.order.cwd.clone());
+            let source =
+                (work != Work::Discarded).then(|| request::task_folder(shared, Some(&cwd))).transpose()?;
+            let _held = shared
+                .board
+                .hold(source.into_iter().chain(record.order.worktree.clone()).collect())
+                .map_err(|other| {
+                    Failure::new(
+                        "busy",
+                        "folder in use",
+                        cwd.display(),
+                        format_args!("{other} is running there"),
+                        "try again when it has ended",
+                    )
+                })?;
+            // A later task may have gone on in the worktree.
+            if record.work == Work::InWorktree {
+                let compared = shared.compare(&record).await;
+                if apply {
+                    compared.map(drop)?
+                }
+            }
+            let (in_thread, what) =
+                (folder.clone(), if apply { "cannot apply to" } else { "cannot undo in" });
+            let moved = match work {
+                Work::Discarded => Moved::Discarded(folder.kept_files()),
+                _ => {
+                    let outcome =
+                        blocking(move || if apply { in_thread.apply() } else { in_thread.undo() }).await;
+                    Moved::Files(outcome.map_err(|error| error.about(what, &cwd))?)
+                }
+            };
+            if !matches!(moved, Moved::Files(Outcome::Conflicts(_))) {
+                tracing::info!(task = %id, ?work, "folder changed");
+                record.work = work;
+                shared.store.update(record).await?;
+                blocking(move || folder.release()).await;
+            }
+            Ok(moved)
+        };
+        self.shared.unbroken(change).await
+    }
+
+    fn finished(&self, id: &TaskId) -> Result<Record, Failure> {
+        if let Some(status) = self.shared.board.status(id) {
+            let why = format_args!("its status is {}", status.as_str());
+            return Err(Failure::new("not-finished", "not finished", id, why, "wait for it, or cancel it"));
+        }
+        let record = self.shared.store.record(id)?.ok_or_else(|| not_found(id))?;
+        if let Work::Unseen(failure) = record.work { Err(failure) } else { Ok(record) }
+    }
+}

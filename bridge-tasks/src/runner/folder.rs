@@ -1,0 +1,47 @@
+//! A task's folder at its start and its end.
+
+use bridge_core::Failure;
+
+use super::Runner;
+use crate::{record::Work, report::Evidence, request, shared::blocking};
+
+impl Runner {
+    /// Takes the first snapshot, or makes the worktree. Once a prompt may have gone out, that is never redone.
+    pub(super) async fn prepare_folder(&mut self) -> Result<(), Failure> {
+        if self.record.seat.is_some() {
+            return Ok(());
+        }
+        request::check_order(&self.shared, &self.record.order)?;
+        let (folder, cwd) = (self.shared.folder_of(&self.record), &self.record.order.cwd);
+        if self.record.order.isolated {
+            let worktree = folder.worktree();
+            blocking(move || folder.begin_in_worktree())
+                .await
+                .map_err(|error| error.about("cannot copy", cwd))?;
+            self.shared.board.move_claim(&self.record.id, worktree.clone());
+            (self.record.order.worktree, self.record.work) = (Some(worktree), Work::InWorktree);
+        } else {
+            let taken = blocking(move || folder.begin()).await;
+            self.record.work = taken
+                .map_or_else(|error| Work::Unseen(error.about("cannot snapshot", cwd)), |()| Work::InPlace);
+        }
+        Ok(())
+    }
+
+    /// What the bridge has seen of the task. A worktree in which nothing has changed is given up.
+    pub(super) async fn gather_evidence(&mut self) -> Evidence {
+        let mut evidence = Evidence { checks: std::mem::take(&mut self.checks), ..Evidence::default() };
+        if matches!(self.record.work, Work::InPlace | Work::InWorktree) {
+            match self.shared.compare(&self.record).await {
+                Ok(files) if files.is_empty() => self.record.work = Work::Unchanged,
+                Ok(files) => evidence.files = files,
+                Err(failure) if self.record.work == Work::InPlace => self.record.work = Work::Unseen(failure),
+                Err(failure) => evidence.files_unknown = Some(failure.error),
+            }
+        }
+        if let Work::Unseen(failure) = &self.record.work {
+            evidence.files_unknown = Some(failure.error.clone());
+        }
+        evidence
+    }
+}

@@ -1,0 +1,260 @@
+//! What a task changed: a list, and both versions of each file in the plain folders `a` and `b`.
+//!
+//! Diff, undo and apply need nothing else, so they outlast the snapshots, and a person can fetch any version
+//! with `cp`.
+
+use std::{
+    collections::HashMap,
+    ffi::{OsStr, OsString},
+    fs,
+    io::{self, Read},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+    },
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use bridge_core::text;
+use cap_std::fs::Dir;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Result,
+    baseline::Pack,
+    git::{self, Git},
+    scan,
+    tree::{self, Content, Difference, Node, Snapshot, Version},
+};
+
+const LIST: &str = "changes";
+/// Git reads both versions whole, so it is not shown larger files.
+const MAX_DIFFED_BYTES: u64 = 8 << 20;
+/// The folders with the versions before and after the task.
+pub const SIDES: [&str; 2] = ["a", "b"];
+/// Holds another `a` and `b`, for files that are too large or too secret for a diff.
+const UNSHOWN: &str = "unshown";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub path: OsString,
+    /// Before and after.
+    pub versions: [Version; 2],
+    shown: bool,
+}
+
+/// A file that a task changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FileChange {
+    /// Its path from the task's folder.
+    pub path: PathBuf,
+    /// What became of it.
+    pub status: FileStatus,
+    /// Lines added, if it is text that a diff shows.
+    pub added: Option<u64>,
+    /// Lines removed, likewise.
+    pub removed: Option<u64>,
+}
+
+/// What became of a file. A rename is a deletion and an addition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FileStatus {
+    /// It is new.
+    Added,
+    /// Its content, mode or kind differs.
+    Modified,
+    /// It is gone.
+    Deleted,
+}
+
+/// A stretch of a unified diff.
+#[derive(Clone, Debug, Default)]
+pub struct DiffPage {
+    /// The text. Bytes that are not UTF-8 are replaced.
+    pub diff: String,
+    /// The byte offset of the next page, if there is more.
+    pub next: Option<u64>,
+    /// Changed files that the diff leaves out, for their size or their name.
+    pub unshown: Vec<PathBuf>,
+}
+
+pub struct Changes {
+    pub folder: PathBuf,
+    /// Each folder ahead of what is in it.
+    pub list: Vec<Change>,
+}
+
+impl Change {
+    fn status(&self) -> Option<FileStatus> {
+        match self
+            .versions
+            .each_ref()
+            .map(|version| !matches!(version, Version::Absent | Version::Folder { .. }))
+        {
+            [false, false] => None,
+            [false, true] => Some(FileStatus::Added),
+            [true, true] => Some(FileStatus::Modified),
+            [true, false] => Some(FileStatus::Deleted),
+        }
+    }
+}
+
+impl Changes {
+    pub fn load(folder: &Path) -> Result<Self> {
+        Ok(Self { list: tree::load(&folder.join(LIST))?, folder: folder.to_owned() })
+    }
+
+    /// Stores in `folder` how `dir`, whose snapshot is `after`, differs from `before`.
+    pub fn record(
+        folder: &Path,
+        (before, pack): (&Snapshot, &Pack),
+        (after, dir): (&Snapshot, &Dir),
+        is_secret: impl Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let _ = fs::remove_file(folder.join(LIST));
+        SIDES.into_iter().chain([UNSHOWN]).for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
+        let (mut changes, mut differences) =
+            (Self { folder: folder.to_owned(), list: Vec::new() }, Vec::new());
+        tree::differences(Some(&before.root), Some(&after.root), Path::new(""), &mut differences);
+        for Difference { path, before, after } in differences {
+            let file = |node: Option<&Node>| {
+                node.and_then(
+                    |node| if let Content::File(file) = &node.content { Some(file.clone()) } else { None },
+                )
+            };
+            let (old, new) = (file(before), file(after));
+            let versions = [before, after].map(|node| node.map_or(Version::Absent, Node::version));
+            let is_small = old.iter().chain(&new).all(|file| file.size <= MAX_DIFFED_BYTES);
+            let shown = is_small && !is_secret(&path) && !versions.contains(&Version::Unreadable);
+            let mut change = Change { path: path.clone().into(), versions, shown };
+            let old_bytes = old.map(|file| pack.read(&file)).transpose()?.flatten();
+            changes.keep(&mut change, 0, old_bytes.as_deref())?;
+            let readable = new.filter(|file| file.hash.is_some());
+            changes.keep(
+                &mut change,
+                1,
+                readable.map(|file| scan::open(dir, &path).map(|open| open.take(file.size))).transpose()?,
+            )?;
+            changes.list.push(change);
+        }
+        tree::save(&folder.join(LIST), &changes.list)?;
+        Ok(changes)
+    }
+
+    /// Where one side of a change is kept.
+    pub fn copy_of(&self, change: &Change, side: usize) -> PathBuf {
+        self.folder.join(if change.shown { "" } else { UNSHOWN }).join(SIDES[side]).join(&change.path)
+    }
+
+    fn keep(&self, change: &mut Change, side: usize, bytes: Option<impl Read>) -> io::Result<()> {
+        let copy = self.copy_of(change, side);
+        let make_room = || fs::create_dir_all(copy.parent().unwrap_or(&copy));
+        match (&mut change.versions[side], bytes) {
+            (Version::Link(target), _) => make_room().and_then(|()| symlink(target, &copy)),
+            (Version::File { mode, hash }, Some(bytes)) => {
+                let file = make_room().and_then(|()| fs::File::create_new(&copy))?;
+                // A background command may have written since the scan. What is kept is what counts.
+                *hash = tree::copy_hashing(bytes, &file)?;
+                file.set_permissions(fs::Permissions::from_mode(*mode | 0o400))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Without git, the lines are not counted.
+    pub fn files(&self, git: &Git) -> Vec<FileChange> {
+        let any_shown = self.list.iter().any(|change| change.shown && change.status().is_some());
+        let mut counts = if any_shown { self.count_lines(git).unwrap_or_default() } else { HashMap::new() };
+        let file = |change: &Change| {
+            let [added, removed] = counts.remove(Path::new(&change.path)).unwrap_or_default();
+            Some(FileChange { path: change.path.clone().into(), status: change.status()?, added, removed })
+        };
+        self.list.iter().filter_map(file).collect()
+    }
+
+    fn git_diff(&self, git: &Git, options: &[&str], sides: [PathBuf; 2]) -> Result<std::process::Command> {
+        SIDES.into_iter().try_for_each(|side| fs::create_dir_all(self.folder.join(side)))?;
+        let mut diff = git
+            .command(&self.folder, ["diff", "--no-index", "--no-renames", "--no-prefix", "--no-ext-diff"])?;
+        diff.args(options).arg("--").args(sides);
+        Ok(diff)
+    }
+
+    fn count_lines(&self, git: &Git) -> Result<HashMap<PathBuf, [Option<u64>; 2]>> {
+        let (listed, _) =
+            git::output(&mut self.git_diff(git, &["--numstat", "-z"], SIDES.map(Into::into))?, 1)?;
+        // For each file: `added<TAB>removed<TAB>`, its old path and its new one, where a missing one is /dev/null.
+        let fields: Vec<_> = listed.split(|byte| *byte == 0).collect();
+        let entry = |[counts, old, new]: &[&[u8]; 3]| {
+            let path = old.strip_prefix(b"a/").or_else(|| new.strip_prefix(b"b/"))?;
+            let mut counts = std::str::from_utf8(counts).ok()?.split('\t').map(|count| count.parse().ok());
+            Some((OsStr::from_bytes(path).into(), [counts.next()?, counts.next()?]))
+        };
+        Ok(fields.as_chunks().0.iter().filter_map(entry).collect())
+    }
+
+    /// The diff of what lies at or under `path`, from the byte `offset` on, within a [`text::size`] of `room`.
+    pub fn diff(&self, git: &Git, path: &Path, offset: u64, room: usize) -> Result<DiffPage> {
+        let within = self
+            .list
+            .iter()
+            .filter(|change| change.status().is_some() && Path::new(&change.path).starts_with(path));
+        let (shown, unshown): (Vec<_>, Vec<_>) = within.partition(|change| change.shown);
+        let mut page = DiffPage {
+            unshown: unshown.iter().map(|change| change.path.clone().into()).collect(),
+            ..DiffPage::default()
+        };
+        let Some(first) = shown.first() else { return Ok(page) };
+        let side = |index: usize| {
+            let inside = Path::new(SIDES[index]).join(path).components().collect::<PathBuf>();
+            match &first.versions[index] {
+                _ if Path::new(&first.path) != path => {
+                    fs::create_dir_all(self.folder.join(&inside)).map(|()| inside)
+                }
+                Version::File { .. } | Version::Link(_) => Ok(inside),
+                _ => Ok("/dev/null".into()),
+            }
+        };
+        let mut child = self
+            .git_diff(git, &[], [side(0)?, side(1)?])?
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let mut window = Vec::new();
+        let read = child.stdout.take().map(|mut text| {
+            io::copy(&mut (&mut text).take(offset), &mut io::sink())?;
+            text.take(4 * room as u64 + 4).read_to_end(&mut window)
+        });
+        if child.wait()?.code().is_some_and(|code| code > 1) {
+            return Err(Error::Git("it cannot diff the kept files".into()));
+        }
+        read.transpose()?;
+        let used;
+        (page.diff, used) = fitting_text(&window, room);
+        page.next = (used < window.len()).then_some(offset + used as u64);
+        Ok(page)
+    }
+}
+
+/// The start of `bytes` as text, in whole lines if one fits, and how many bytes that took.
+fn fitting_text(bytes: &[u8], mut room: usize) -> (String, usize) {
+    let (mut fitted, mut used) = (String::new(), 0);
+    for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+        if used > 0 && text::size(&String::from_utf8_lossy(line)) > room {
+            break;
+        }
+        for chunk in line.utf8_chunks() {
+            let kept = text::prefix(chunk.valid(), room);
+            (fitted, used, room) = (fitted + kept, used + kept.len(), room - text::size(kept));
+            if kept.len() < chunk.valid().len() || room == 0 {
+                return (fitted, used);
+            }
+            if !chunk.invalid().is_empty() {
+                (fitted, used, room) = (fitted + "\u{FFFD}", used + chunk.invalid().len(), room - 1);
+            }
+        }
+    }
+    (fitted, used)
+}

@@ -1,0 +1,51 @@
+//! Running git so that it reads no configuration: not the user's, not the system's and not a folder's.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Git(Option<PathBuf>);
+
+/// A relative entry of `PATH` would be looked up in whatever folder a command runs in.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let absolute = std::env::split_paths(&std::env::var_os("PATH")?)
+        .filter(|folder| folder.is_absolute())
+        .collect::<Vec<_>>();
+    which::which_in(name, std::env::join_paths(absolute).ok(), "/").ok()
+}
+
+impl Git {
+    pub fn find() -> Self {
+        Self(find_program("git"))
+    }
+
+    /// A command in `folder` that is in no repository, unless the caller names one in `GIT_DIR`.
+    pub fn command(
+        &self,
+        folder: &Path,
+        args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<Command> {
+        let mut command = Command::new(self.0.as_ref().ok_or(Error::NoGit)?);
+        command
+            .env_clear()
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("GIT_ATTR_NOSYSTEM", "1")
+            .env("GIT_DIR", "/nonexistent");
+        command.args(["-c", "core.quotePath=false"]).args(args).current_dir(folder).stdin(Stdio::null());
+        Ok(command)
+    }
+}
+
+/// What a command prints, and its exit code, which must be at most `highest`.
+pub fn output(command: &mut Command, highest: i32) -> Result<(Vec<u8>, i32)> {
+    let output = command.output()?;
+    match output.status.code().filter(|code| *code <= highest) {
+        Some(code) => Ok((output.stdout, code)),
+        None => Err(Error::Git(String::from_utf8_lossy(&output.stderr).trim().to_owned())),
+    }
+}

@@ -1,0 +1,167 @@
+//! The folders that the bridge keeps for tasks, and one task's life in them.
+
+use std::{
+    fs,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use bridge_core::TaskId;
+use cap_std::{ambient_authority, fs::Dir};
+
+use crate::{
+    DiffPage, Error, FileChange, Outcome, Result, baseline,
+    changes::{Changes, SIDES},
+    git::Git,
+    scan::{Ignoring, scan},
+    transplant::transplant,
+    worktree,
+};
+
+/// Snapshots and worktrees under one state folder.
+#[derive(Clone, Debug)]
+pub struct Workdirs {
+    state: PathBuf,
+    git: Git,
+}
+
+/// One task's view of its folder. It holds no state of its own, so it can be made again after a restart.
+#[derive(Clone, Debug)]
+pub struct TaskFolder {
+    workdirs: Workdirs,
+    source: PathBuf,
+    /// Its snapshot, and later its changes.
+    record: PathBuf,
+    /// Holds its worktree, if it has one.
+    holder: PathBuf,
+}
+
+impl Workdirs {
+    /// `state` is a real path. Git is looked for now.
+    pub fn new(state: &Path) -> Self {
+        Self { state: state.to_owned(), git: Git::find() }
+    }
+
+    /// The folder that holds every worktree.
+    pub fn worktrees(&self) -> PathBuf {
+        self.state.join("worktrees")
+    }
+
+    /// A task that works in `source`, a real path, or in a copy of it.
+    pub fn task(&self, id: &TaskId, source: &Path) -> TaskFolder {
+        let (record, holder) = (self.records().join(id.as_str()), self.worktrees().join(id.as_str()));
+        TaskFolder { workdirs: self.clone(), source: source.to_owned(), record, holder }
+    }
+
+    /// Deletes all that is kept for these tasks.
+    pub fn forget(&self, ids: &[TaskId]) {
+        let folders =
+            ids.iter().flat_map(|id| [self.records(), self.worktrees()].map(|kind| kind.join(id.as_str())));
+        folders.for_each(|folder| _ = fs::remove_dir_all(folder));
+    }
+
+    fn records(&self) -> PathBuf {
+        self.state.join("snapshots/tasks")
+    }
+
+    fn caches(&self) -> PathBuf {
+        self.state.join("snapshots/folders")
+    }
+}
+
+/// The bridge is not confined, so it goes into a task's folder only through a handle that cannot lead out.
+fn open(folder: &Path) -> Result<Dir> {
+    if folder.canonicalize()? != folder {
+        return Err(std::io::Error::other("it now leads elsewhere").into());
+    }
+    Ok(Dir::open_ambient_dir(folder, ambient_authority())?)
+}
+
+impl TaskFolder {
+    /// Where the task's private copy is, or would be. It has the source's name, which build tools may use.
+    pub fn worktree(&self) -> PathBuf {
+        self.holder.join(self.source.file_name().unwrap_or_default())
+    }
+
+    /// Takes the snapshot that the task's changes are measured from.
+    pub fn begin(&self) -> Result<()> {
+        self.snapshot().map(drop)
+    }
+
+    /// Takes that snapshot, and makes the worktree from it. Ignored files are left out.
+    pub fn begin_in_worktree(&self) -> Result<()> {
+        let (source, copy) = (self.snapshot()?, self.worktree());
+        self.remove_worktree();
+        let make = || {
+            fs::create_dir_all(&copy)?;
+            let (snapshot, pack) = baseline::linked(&self.record)?;
+            worktree::fill(&copy, Path::new(""), &snapshot.root, &pack, &source)?;
+            worktree::add_git(&self.workdirs.git, &copy, &self.source)
+        };
+        make().inspect_err(|error| {
+            self.remove_worktree();
+            self.heal(error);
+        })
+    }
+
+    /// Records what has changed since the task began, in its worktree if it has one, and lists the files.
+    /// Those that are secret are kept for undo, but are in no diff.
+    pub fn compare(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Vec<FileChange>> {
+        let (before, pack) = baseline::linked(&self.record)?;
+        let dir = open(&if self.holder.exists() { self.worktree() } else { self.source.clone() })?;
+        let after = scan(&dir, &self.source, &before, Ignoring::AsEarlier, None)?;
+        let changes = Changes::record(&self.record, (&before, &pack), (&after, &dir), |path| {
+            is_secret(&self.source.join(path))
+        });
+        Ok(changes.inspect_err(|error| self.heal(error))?.files(&self.workdirs.git))
+    }
+
+    /// Ends the measuring: removes the snapshot and the worktree, and keeps the recorded changes.
+    pub fn release(&self) {
+        // In this order, the source is never compared in the worktree's stead.
+        [baseline::SNAPSHOT, baseline::PACK]
+            .into_iter()
+            .for_each(|name| _ = fs::remove_file(self.record.join(name)));
+        self.remove_worktree();
+    }
+
+    /// The recorded changes at or under the relative `path`, from the byte `offset` on, within a
+    /// [size](bridge_core::text::size) of `room`.
+    pub fn diff(&self, path: &Path, offset: u64, room: usize) -> Result<DiffPage> {
+        Changes::load(&self.record)?.diff(&self.workdirs.git, path, offset, room)
+    }
+
+    /// Makes the recorded changes in the source folder.
+    pub fn apply(&self) -> Result<Outcome> {
+        transplant(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, 0)
+    }
+
+    /// Takes the recorded changes back out of the source folder.
+    pub fn undo(&self) -> Result<Outcome> {
+        transplant(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, 1)
+    }
+
+    /// The folder that has the task's version of each changed file.
+    pub fn kept_files(&self) -> PathBuf {
+        self.record.join(SIDES[1])
+    }
+
+    fn snapshot(&self) -> Result<Dir> {
+        let source = open(&self.source)?;
+        let _ = fs::remove_dir_all(&self.record);
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.record)?;
+        baseline::take(&self.workdirs.caches(), &self.source, &source, &self.workdirs.git, &self.record)?;
+        Ok(source)
+    }
+
+    fn remove_worktree(&self) {
+        let _ = fs::remove_dir_all(&self.holder);
+    }
+
+    /// A damaged pack must not fail the next task too.
+    fn heal(&self, error: &Error) {
+        if matches!(error, Error::NoSnapshot) {
+            baseline::forget(&self.workdirs.caches(), &self.source);
+        }
+    }
+}
