@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{call, log, run, search, serve, sessions, tasks, wait};
+use crate::commands::{call, diff, log, run, search, serve, sessions, tasks, wait};
 
 /// Lets Hermes hand coding tasks to DeepSeek Harness, over MCP
 #[derive(Parser)]
@@ -36,6 +36,10 @@ pub enum Command {
     Wait(wait::Args),
     /// List tasks, newest first
     Tasks(tasks::Args),
+    /// Show what a finished task changed, as a patch that `git apply` takes
+    ///
+    /// On a terminal it is coloured, unless NO_COLOR is set.
+    Diff(diff::Args),
     /// Stop a task; its changes and its session stay
     Cancel {
         /// As `tasks` shows it

@@ -1,4 +1,4 @@
-//! All that commands print. Agents write much of it, so no control character reaches the terminal.
+//! All that commands print. Agents write much of it, so no control character reaches a terminal.
 
 use std::{
     env,
@@ -33,9 +33,7 @@ impl Output {
         if self.json {
             return self.show(value, Value::to_string);
         }
-        let colour = io::stdout().is_terminal()
-            && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-            && env::var_os("TERM").is_none_or(|name| name != "dumb");
+        let colour = wants_colour();
         let spans = describe(value).into_iter().map(|span| match span {
             Span::Highlighted(text) if colour => format!("\x1b[1;31m{}\x1b[0m", one_line(&text)),
             Span::Highlighted(text) => one_line(&text),
@@ -61,6 +59,42 @@ impl Output {
             note(&format!("error: {failure}"));
         }
     }
+}
+
+fn wants_colour() -> bool {
+    io::stdout().is_terminal()
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+/// Prints a unified diff: unchanged for a program, and inert for a terminal.
+pub fn patch(diff: &str) {
+    if io::stdout().is_terminal() {
+        write_result(&readable_patch(diff, wants_colour()))
+    } else {
+        write_result(diff)
+    }
+}
+
+fn readable_patch(diff: &str, colour: bool) -> String {
+    let mut in_header = false;
+    let paint = |line: &str| {
+        in_header = line.starts_with("diff ") || (in_header && !line.starts_with('@'));
+        let style = match line.chars().next() {
+            _ if in_header => Some(1),
+            Some('@') => Some(36),
+            Some('+') => Some(32),
+            Some('-') => Some(31),
+            _ => None,
+        };
+        let line = spelled(line, |c| steers(c) && c != '\t');
+        match style.filter(|_| colour) {
+            Some(style) => format!("\x1b[{style}m{line}\x1b[0m\n"),
+            None => line + "\n",
+        }
+    };
+    // Not `lines`, which would hide a change of line endings.
+    diff.split_terminator('\n').map(paint).collect()
 }
 
 /// Tells the user something that is not the command's result.
@@ -115,9 +149,9 @@ pub fn more(page: &Value) -> String {
     page.get("nextOffset").map(line).unwrap_or_default()
 }
 
-fn write_result(inert_text: &str) {
+fn write_result(text: &str) {
     // A reader that has gone, such as `head`, has all that it wants.
-    if let Err(error) = io::stdout().write_all(inert_text.as_bytes())
+    if let Err(error) = io::stdout().write_all(text.as_bytes())
         && error.kind() != io::ErrorKind::BrokenPipe
     {
         note(&format!("error: cannot write the output: {error}"));

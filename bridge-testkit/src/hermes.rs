@@ -1,16 +1,19 @@
-//! The real Hermes, run once against the scripted model.
+//! The real Hermes, run once or as a gateway, against the scripted model.
 
 use std::collections::HashSet;
 use std::fs;
-use std::process::Output;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
 use crate::model::conversation::{items, messages, text_of};
 use crate::model::placeholder::embedded_json;
-use crate::{Scratch, Step, install, script, within};
+use crate::process::{Server, show_log_on_panic};
+use crate::{Model, Scratch, Step, install, script, within};
 
 const SERVER: &str = "dsh";
+const GATEWAY_LOG: &str = "gateway.log";
 
 /// One `hermes -z` run, in a world and with a model of its own.
 #[derive(Default)]
@@ -49,16 +52,9 @@ impl Hermes {
     /// Plays `steps` to their end. Panics if Hermes fails.
     pub async fn run(&self, steps: impl IntoIterator<Item = Step>) -> HermesRun {
         let scratch = Scratch::new();
-        let (home, model) = (scratch.home().join(".hermes"), scratch.model());
-        fs::create_dir(&home).unwrap();
-        fs::write(home.join("config.yaml"), self.config(model.url()).to_string()).unwrap();
-
-        let mut command = tokio::process::Command::from(scratch.command(install::hermes()));
-        command.args(["-z", &script(steps)]).env("HERMES_HOME", home).env("TMPDIR", scratch.root());
-        // Harness's key must not offer Hermes a second provider.
-        command.env_remove("DEEPSEEK_API_KEY");
-        // Any look-up beyond loopback goes to the model as a proxy, which refuses them.
-        command.env("HTTP_PROXY", model.url()).env("HTTPS_PROXY", model.url()).env("NO_PROXY", "127.0.0.1");
+        let model = scratch.model();
+        let mut command = tokio::process::Command::from(command(&scratch, &self.config(model.url())));
+        command.args(["-z", &script(steps)]);
         let Output { status, stdout, stderr } =
             within("Hermes", command.kill_on_drop(true).output()).await.expect("Hermes starts");
         let output = String::from_utf8_lossy(&stdout).into_owned();
@@ -117,6 +113,73 @@ impl HermesRun {
             .and_then(|wrapped| serde_json::from_str(wrapped["result"].as_str()?).ok())
             .unwrap_or_else(|| panic!("Hermes's model got no JSON reply: {result}"))
     }
+}
+
+/// `hermes gateway run` with one webhook route, in a world and with a model of its own.
+pub struct Gateway {
+    server: Option<Server>,
+    scratch: Scratch,
+    port: u16,
+}
+
+impl Gateway {
+    /// The key that the route's events must be signed with.
+    pub const SECRET: &str = "the-gateway-route-secret";
+
+    /// Picks a free port and starts nothing.
+    pub fn prepare() -> Self {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+        Self { server: None, scratch: Scratch::new(), port }
+    }
+
+    /// Where events go.
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}/webhooks/{SERVER}", self.port)
+    }
+
+    /// The model, whose prompt for an event is `Harness task ID: EVENT_TYPE`.
+    pub fn model(&self) -> &Model {
+        self.scratch.model()
+    }
+
+    /// Starts it and waits until it listens.
+    pub async fn start(&mut self) {
+        let route = json!({"secret": Self::SECRET, "prompt": "Harness task {task.id}: {event_type}", "deliver": "log"});
+        let extra = json!({"host": "127.0.0.1", "port": self.port, "routes": {SERVER: route}});
+        let mut config = Hermes::new().config(self.model().url());
+        config["platforms"] = json!({"webhook": {"enabled": true, "extra": extra}});
+        let mut command = command(&self.scratch, &config);
+        command.args(["gateway", "run"]);
+        let server = self.server.insert(Server::spawn(command, &self.scratch.root().join(GATEWAY_LOG)));
+        server
+            .ready("the gateway to listen", || TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).ok())
+            .await;
+    }
+
+    /// Ends it and waits for the exit.
+    pub fn stop(&mut self) {
+        self.server = None;
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        show_log_on_panic(&self.scratch.root().join(GATEWAY_LOG));
+    }
+}
+
+/// `hermes`, with `config` written to a home in `scratch`.
+fn command(scratch: &Scratch, config: &Value) -> Command {
+    let (home, model) = (scratch.home().join(".hermes"), scratch.model());
+    fs::create_dir_all(&home).unwrap();
+    fs::write(home.join("config.yaml"), config.to_string()).unwrap();
+    let mut command = scratch.command(install::hermes());
+    command.env("HERMES_HOME", home).env("TMPDIR", scratch.root());
+    // Harness's key must not offer Hermes a second provider.
+    command.env_remove("DEEPSEEK_API_KEY");
+    // Any look-up beyond loopback goes to the model as a proxy, which refuses them.
+    command.env("HTTP_PROXY", model.url()).env("HTTPS_PROXY", model.url()).env("NO_PROXY", "127.0.0.1");
+    command
 }
 
 fn prefix() -> String {

@@ -2,6 +2,7 @@
 
 mod approvals;
 pub mod call;
+pub mod diff;
 pub mod log;
 mod prompt;
 mod report;
@@ -47,6 +48,7 @@ pub fn execute(cli: Cli, output: Output) -> Outcome {
             Command::Run(args) => run::execute(args, &config, output).await,
             Command::Wait(args) => wait::execute(args, &config, output).await,
             Command::Tasks(args) => tasks::list(args, &config, output).await,
+            Command::Diff(args) => diff::execute(args, &config, output).await,
             Command::Cancel { task_id } => tasks::cancel(&task_id, &config, output).await,
             Command::Approvals => approvals::list(&config, output).await,
             Command::Approve { approval_id } => approvals::answer(&approval_id, true, &config, output).await,

@@ -39,16 +39,59 @@ pub fn task(task: &Value) -> String {
         ("changes", field("changes")),
         ("verification", field("verification")),
         ("leftovers", field("leftovers")),
+        ("files", files(task)),
+        ("checks", items(&task["checks"]).iter().map(verdict).collect()),
+        ("repairs", field("repairs")),
+        ("worktree", field("worktree")),
         ("usage", usage.unwrap_or_default()),
         ("task", field("taskId")),
         ("session", field("sessionId")),
     ]);
     let mut parts = vec![field("assistantText"), summary];
+    let failed =
+        items(&task["checks"]).iter().filter(|check| check["exitCode"] != 0 && check["output"] != "");
+    parts.extend(failed.map(|check| {
+        quoted(&format!("output of {}", plain(&check["command"])), &plain(&check["output"]).trim_end().into())
+    }));
+    if has_ended(task) && task["worktree"].is_string() {
+        let id = json!({"taskId": task["taskId"]});
+        parts.push(format!(
+            "Ignored files were absent from the worktree.\n\
+             To apply:   hermes-dsh-bridge call task_apply '{id}'\n\
+             To discard: hermes-dsh-bridge call task_undo '{id}'"
+        ));
+    }
     parts.extend(items(&task["pending"]).iter().map(request_with_commands));
     if needs_input(task) {
         parts.push(format!("After answering: hermes-dsh-bridge wait {}", field("taskId")));
     }
     output::paragraphs(parts)
+}
+
+/// What the bridge saw change, a file a line.
+fn files(task: &Value) -> String {
+    if let Some(why) = task["filesUnknown"].as_str() {
+        return format!("unknown: {why}");
+    }
+    if task["files"] == json!([]) && task["omittedFiles"].is_null() {
+        return "none changed".into();
+    }
+    let line = |file: &Value| {
+        let counts = file["added"].as_u64().map(|added| format!(" (+{added} -{})", file["removed"]));
+        let path = output::one_line(&plain(&file["path"]));
+        format!("{} {path}{}\n", plain(&file["status"]), counts.unwrap_or_default())
+    };
+    let more = task["omittedFiles"].as_u64().map(|count| format!("and {count} more"));
+    items(&task["files"]).iter().map(line).chain(more).collect()
+}
+
+fn verdict(check: &Value) -> String {
+    let how = match check["exitCode"].as_i64() {
+        Some(0) => "passed".into(),
+        Some(code) => format!("failed with exit code {code}"),
+        None => "timed out".into(),
+    };
+    format!("{how}: {}\n", output::one_line(&plain(&check["command"])))
 }
 
 /// One line on what an unfinished task is doing.

@@ -65,6 +65,21 @@ pub struct Args {
     /// The same key and arguments give the same task, so a retry is safe
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// A shell command that must pass afterwards, in the task's sandbox; can be repeated
+    #[arg(long = "check", value_name = "CMD")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    checks: Vec<String>,
+    /// How often failed checks go back to the agent [default: 0]
+    #[arg(long, value_name = "N", requires = "checks")]
+    max_repairs: Option<usize>,
+    /// Work in a private copy of the folder, to be applied or discarded later
+    #[arg(long)]
+    #[serde(skip)]
+    worktree: bool,
+    /// Start once this task is done; can be repeated
+    #[arg(long, value_name = "ID")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    after: Vec<String>,
 }
 
 pub async fn execute(mut args: Args, config: &Config, output: Output) -> Outcome {
@@ -72,6 +87,7 @@ pub async fn execute(mut args: Args, config: &Config, output: Output) -> Outcome
     let cwd = args.cwd.take().or_else(|| args.session_id.is_none().then(|| ".".into()));
     let mut arguments = json!(args);
     arguments["cwd"] = cwd.map(folder).transpose()?.into();
+    arguments["isolation"] = args.worktree.then_some("worktree").into();
     // `wait` leaves the needs of other tasks for their own callers to hear of.
     (arguments["waitMs"], arguments["onApproval"]) = (0.into(), "wait".into());
 

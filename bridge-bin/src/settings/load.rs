@@ -123,7 +123,7 @@ fn check(settings: &Settings) -> Result<(), String> {
     if paths.any(|path| path.as_os_str().is_empty()) {
         return Err("a path in workspaceRoots, stateDir or harness is empty".into());
     }
-    Ok(())
+    super::webhook::check(&settings.webhooks)
 }
 
 /// Relative paths start at the file's folder, so that every command reads them alike wherever it runs.

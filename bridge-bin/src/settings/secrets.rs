@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize, Serializer};
 use url::{Position, Url};
 
-const HIDDEN: &str = "***";
+pub const HIDDEN: &str = "***";
 
 /// `authToken`. If the key is left out, the token in the state folder is used.
 #[derive(Clone, Default, Hash, Deserialize)]

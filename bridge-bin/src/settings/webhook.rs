@@ -1,16 +1,35 @@
 //! The entries of `webhooks`.
 
 use bridge_tasks::EventType;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::secrets::{Link, Secret};
+use super::secrets::{HIDDEN, Link, Secret};
 
 #[derive(Clone, Hash, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
+    #[serde(serialize_with = "origin_only")]
     url: Link,
     pub secret: Secret,
     events: Option<Vec<EventType>>,
+}
+
+/// Some receivers take their secret in the URL's path.
+fn origin_only<S: Serializer>(Link(url): &Link, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{}/{HIDDEN}", url.origin().ascii_serialization()))
+}
+
+/// The outbox knows a receiver by its URL, so two entries with one URL would take each other's events.
+pub fn check(hooks: &[Webhook]) -> Result<(), String> {
+    for (number, hook) in (1..).zip(hooks) {
+        if let Some(earlier) = hooks[..number - 1].iter().position(|it| it.url.0 == hook.url.0) {
+            return Err(format!("webhooks {} and {number} have the same url, so make them one", earlier + 1));
+        }
+        if hook.events.as_ref().is_some_and(Vec::is_empty) {
+            return Err(format!("webhook {number} has no events: leave the key out to get all"));
+        }
+    }
+    Ok(())
 }
 
 impl From<&Webhook> for bridge_tasks::Webhook {

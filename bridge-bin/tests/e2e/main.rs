@@ -3,12 +3,15 @@
 #![expect(clippy::unwrap_used, reason = "a test's helper should fail its test at once")]
 
 mod approvals;
+mod changes;
+mod checks;
 mod commands;
 mod files;
 mod hermes;
 mod mcp;
 mod needles;
 mod own_agent;
+mod plans;
 mod plugin;
 mod policy;
 mod queue;
@@ -19,4 +22,5 @@ mod shell;
 mod task_commands;
 mod tasks;
 mod web_ui;
+mod webhooks;
 mod world;

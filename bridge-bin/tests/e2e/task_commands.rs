@@ -1,6 +1,6 @@
-//! `wait`, `tasks`, `cancel`, `approvals`, `approve`, `reject`, `ui`, and `run` when input is needed.
+//! `wait`, `tasks`, `diff`, `cancel`, `approvals`, `approve`, `reject`, `ui`, and `run` when input is needed.
 
-use std::process::Stdio;
+use std::{fs, process::Stdio};
 
 use bridge_testkit::{Bridge, Scratch, Step, script, within};
 use serde_json::{Value, json};
@@ -117,7 +117,7 @@ async fn ui_says_why_harness_is_down() {
     cli(&without_harness(&scratch).prepare(), &["ui"]).await.assert_one_error(&["missing/dsh"]);
 }
 
-/// `run` in a pseudo-terminal.
+/// A command in a pseudo-terminal.
 struct Terminal {
     child: Child,
     unread: Vec<u8>,
@@ -125,14 +125,23 @@ struct Terminal {
 
 impl Terminal {
     fn run(scratch: &Scratch, bridge: &Bridge, steps: impl IntoIterator<Item = Step>) -> Self {
+        Self::open(scratch, bridge, &["run", &script(steps), "--cwd", "app"], "")
+    }
+
+    fn open(scratch: &Scratch, bridge: &Bridge, args: &[&str], no_color: &str) -> Self {
         const SPAWN: &str =
             "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
-        let run = bridge.cli(["run", &script(steps), "--cwd", "app"]);
+        let run = bridge.cli(args);
         // The Python of Harness's own environment.
         let python = bridge_testkit::install::harness().with_file_name("python");
         let mut command = tokio::process::Command::from(scratch.command(python));
         command.args(["-c", SPAWN]).arg(run.as_std().get_program()).args(run.as_std().get_args());
-        command.env("TERM", "xterm").stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        command
+            .env("TERM", "xterm")
+            .env("NO_COLOR", no_color)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true);
         Self { child: command.spawn().unwrap(), unread: Vec::new() }
     }
 
@@ -195,4 +204,54 @@ async fn run_asks_on_a_terminal_and_ctrl_c_cancels() {
     terminal.at("[y/N]", "\x03").await;
     terminal.at("cancelled", "").await;
     assert_eq!((terminal.code().await, app.join("never").exists()), (Some(1), false));
+}
+
+#[tokio::test]
+async fn run_shows_the_evidence_and_diff_gives_a_patch() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let write = r"seq 9000 | sed 's/$/汉/' > long; printf 'a\033[2J\r\nb' > 'odd 名'";
+    let steps = script([Step::bash(write), Step::say("Made.")]);
+    let made =
+        cli(&bridge, &["run", &steps, "--cwd", "app", "--worktree", "--check", "test -f long", "--json"])
+            .await
+            .json();
+    let id = text(&made["taskId"]);
+    let evidence = ["added long (+9000 -0)", "passed: test -f long", text(&made["worktree"]), "task_apply"];
+    assert_shows(&cli(&bridge, &["wait", id]).await, 0, &evidence);
+
+    let patch = cli(&bridge, &["diff", id]).await.stdout;
+    assert_eq!(cli(&bridge, &["diff", id, "--json"]).await.json()["diff"], patch);
+    let copy = scratch.project("copy");
+    fs::write(copy.join("patch"), patch).unwrap();
+    assert!(
+        scratch
+            .command("git")
+            .args(["apply", "--whitespace=nowarn", "patch"])
+            .current_dir(&copy)
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert!(!app.join("long").exists());
+    assert_shows(&cli(&bridge, &["call", "task_apply", &json!({"taskId": id}).to_string()]).await, 0, &[]);
+    for name in ["long", "odd 名"] {
+        assert_eq!(fs::read(copy.join(name)).unwrap(), fs::read(app.join(name)).unwrap());
+    }
+    assert!(!cli(&bridge, &["diff", id, "odd 名"]).await.stdout.contains("long"));
+    for (no_color, line) in [("", "\n\x1b[32m+a\\u001b[2J\\u000d\x1b[0m"), ("1", "\n+a\\u001b[2J\\u000d\r\n")]
+    {
+        Terminal::open(&scratch, &bridge, &["diff", id, "odd 名"], no_color).at(line, "").await;
+    }
+    cli(&bridge, &["diff", "nothing"]).await.assert_one_error(&["unknown task"]);
+
+    let checks = ["--check", "true", "--check", "expr 6 + 1; exit 4", "--max-repairs", "1"];
+    let failed =
+        cli(&bridge, &[&["run", "Look.", "--cwd", "app", "--after", id], &checks[..]].concat()).await;
+    assert_shows(
+        &failed,
+        1,
+        &["passed: true", "failed with exit code 4", "  | 7", "repairs", "none changed"],
+    );
+    assert!(scratch.model().times_seen_in_newest("Made.") > 0);
 }
