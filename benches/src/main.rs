@@ -7,6 +7,7 @@ mod files;
 mod measure;
 mod queue;
 mod sessions;
+mod snapshots;
 mod tasks;
 mod wire;
 
@@ -35,6 +36,8 @@ enum Group {
     Sessions,
     /// The file tools, beside the reference filesystem server
     Files,
+    /// Snapshots of a large repository, beside git status
+    Snapshots,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -45,6 +48,7 @@ async fn main() {
             Group::Files => files::run(&bridge).await,
             Group::Queue => queue::run(&bridge).await,
             Group::Sessions => sessions::run(&bridge, &sessions).await,
+            Group::Snapshots => snapshots::run(),
             Group::Tasks => tasks::run(&bridge).await,
         }
     }

@@ -19,6 +19,7 @@ use std::{
 use bridge_core::text;
 use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::{
     Error, Result,
@@ -111,6 +112,7 @@ impl Changes {
         folder: &Path,
         (before, pack): (&Snapshot, &Pack),
         (after, dir): (&Snapshot, &Dir),
+        is_copy: bool,
         is_secret: impl Fn(&Path) -> bool,
     ) -> Result<Self> {
         let _ = fs::remove_file(folder.join(LIST));
@@ -126,6 +128,10 @@ impl Changes {
             };
             let (old, new) = (file(before), file(after));
             let versions = [before, after].map(|node| node.map_or(Version::Absent, Node::version));
+            // What could not be read was never copied, so the task did not delete it.
+            if is_copy && versions == [Version::Unreadable, Version::Absent] {
+                continue;
+            }
             let is_small = old.iter().chain(&new).all(|file| file.size <= MAX_DIFFED_BYTES);
             let shown = is_small && !is_secret(&path) && !versions.contains(&Version::Unreadable);
             let mut change = Change { path: path.clone().into(), versions, shown };
@@ -174,17 +180,8 @@ impl Changes {
         self.list.iter().filter_map(file).collect()
     }
 
-    fn git_diff(&self, git: &Git, options: &[&str], sides: [PathBuf; 2]) -> Result<std::process::Command> {
-        SIDES.into_iter().try_for_each(|side| fs::create_dir_all(self.folder.join(side)))?;
-        let mut diff = git
-            .command(&self.folder, ["diff", "--no-index", "--no-renames", "--no-prefix", "--no-ext-diff"])?;
-        diff.args(options).arg("--").args(sides);
-        Ok(diff)
-    }
-
     fn count_lines(&self, git: &Git) -> Result<HashMap<PathBuf, [Option<u64>; 2]>> {
-        let (listed, _) =
-            git::output(&mut self.git_diff(git, &["--numstat", "-z"], SIDES.map(Into::into))?, 1)?;
+        let (listed, _) = git::output(&mut git_diff(git, &self.folder, &["--numstat", "-z"])?, 1)?;
         // For each file: `added<TAB>removed<TAB>`, its old path and its new one, where a missing one is /dev/null.
         let fields: Vec<_> = listed.split(|byte| *byte == 0).collect();
         let entry = |[counts, old, new]: &[&[u8]; 3]| {
@@ -206,22 +203,13 @@ impl Changes {
             unshown: unshown.iter().map(|change| change.path.clone().into()).collect(),
             ..DiffPage::default()
         };
-        let Some(first) = shown.first() else { return Ok(page) };
-        let side = |index: usize| {
-            let inside = Path::new(SIDES[index]).join(path).components().collect::<PathBuf>();
-            match &first.versions[index] {
-                _ if Path::new(&first.path) != path => {
-                    fs::create_dir_all(self.folder.join(&inside)).map(|()| inside)
-                }
-                Version::File { .. } | Version::Link(_) => Ok(inside),
-                _ => Ok("/dev/null".into()),
-            }
-        };
-        let mut child = self
-            .git_diff(git, &[], [side(0)?, side(1)?])?
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
+        if shown.is_empty() {
+            return Ok(page);
+        }
+        // Git is never given `path`, which on one side may lead through a file or a link.
+        let part = (path != Path::new("")).then(|| self.link_apart(&shown)).transpose()?;
+        let folder = part.as_ref().map_or(&*self.folder, TempDir::path);
+        let mut child = git_diff(git, folder, &[])?.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let mut window = Vec::new();
         let read = child.stdout.take().map(|mut text| {
             io::copy(&mut (&mut text).take(offset), &mut io::sink())?;
@@ -236,6 +224,30 @@ impl Changes {
         page.next = (used < window.len()).then_some(offset + used as u64);
         Ok(page)
     }
+
+    /// Another `a` and `b`, with only these changes.
+    fn link_apart(&self, changes: &[&Change]) -> io::Result<TempDir> {
+        let part = tempfile::tempdir_in(&self.folder)?;
+        for change in changes {
+            for (index, side) in SIDES.into_iter().enumerate() {
+                if matches!(change.versions[index], Version::File { .. } | Version::Link(_)) {
+                    let link = part.path().join(side).join(&change.path);
+                    fs::create_dir_all(link.parent().unwrap_or(&link))?;
+                    fs::hard_link(self.copy_of(change, index), link)?;
+                }
+            }
+        }
+        Ok(part)
+    }
+}
+
+/// Compares the `a` and `b` in `folder`.
+fn git_diff(git: &Git, folder: &Path, options: &[&str]) -> Result<std::process::Command> {
+    SIDES.into_iter().try_for_each(|side| fs::create_dir_all(folder.join(side)))?;
+    let mut diff =
+        git.command(folder, ["diff", "--no-index", "--no-renames", "--no-prefix", "--no-ext-diff"])?;
+    diff.args(options).arg("--").args(SIDES);
+    Ok(diff)
 }
 
 /// The start of `bytes` as text, in whole lines if one fits, and how many bytes that took.

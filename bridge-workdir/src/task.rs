@@ -108,9 +108,10 @@ impl TaskFolder {
     /// Those that are secret are kept for undo, but are in no diff.
     pub fn compare(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Vec<FileChange>> {
         let (before, pack) = baseline::linked(&self.record)?;
-        let dir = open(&if self.holder.exists() { self.worktree() } else { self.source.clone() })?;
+        let is_copy = self.holder.exists();
+        let dir = open(&if is_copy { self.worktree() } else { self.source.clone() })?;
         let after = scan(&dir, &self.source, &before, Ignoring::AsEarlier, None)?;
-        let changes = Changes::record(&self.record, (&before, &pack), (&after, &dir), |path| {
+        let changes = Changes::record(&self.record, (&before, &pack), (&after, &dir), is_copy, |path| {
             is_secret(&self.source.join(path))
         });
         Ok(changes.inspect_err(|error| self.heal(error))?.files(&self.workdirs.git))

@@ -4,6 +4,7 @@
 //! the copy gets a git directory of its own that borrows the source's objects.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     fs, io,
     os::unix::fs::{PermissionsExt, symlink},
@@ -17,13 +18,14 @@ use crate::{
     Result,
     baseline::Pack,
     git::{self, Git},
-    repo::Repo,
+    repo::{Repo, read_text},
     scan,
     tree::{Content, Node, Tree},
 };
 
 /// What a git directory needs for `status`, `log`, `add` and `commit`. Hooks are left behind.
 const SHARED_PARTS: [&str; 6] = ["config", "info", "packed-refs", "refs", "reftable", "shallow"];
+const ALTERNATES: &str = "info/alternates";
 
 /// Writes the files of a snapshot of `source` into the empty folder `copy`.
 pub fn fill(copy: &Path, path: &Path, tree: &Tree, pack: &Pack, source: &Dir) -> Result<()> {
@@ -92,25 +94,39 @@ pub fn add_git(git: &Git, copy: &Path, source: &Path) -> Result<()> {
             copy_plain(&part.path(), &git_dir.join(part.file_name()))?;
         }
     }
-    let objects = repo.common_dir.join("objects").canonicalize()?;
-    if objects.starts_with("/tmp") {
-        // The sandbox has a /tmp of its own, so nothing can be borrowed from there.
-        copy_plain(&objects, &git_dir.join("objects"))?;
-    } else {
-        fs::write(
-            git_dir.join("objects/info/alternates"),
-            [objects.as_os_str().as_encoded_bytes(), b"\n"].concat(),
-        )?;
-    }
+    share_objects(&repo.common_dir.join("objects"), &git_dir.join("objects"))?;
     configure(&["--unset-all", "core.worktree"])?;
     configure(&["--replace-all", "core.bare", "false"])?;
     identify()
 }
 
-/// Copies regular files and folders, and passes over all else.
+/// Lets `to` have the objects of `from`, and those that `from` borrows in turn.
+fn share_objects(from: &Path, to: &Path) -> io::Result<()> {
+    let (mut waiting, mut seen, mut borrowed) = (vec![from.canonicalize()?], HashSet::new(), Vec::new());
+    while let Some(store) = waiting.pop() {
+        if !seen.insert(store.clone()) {
+            continue;
+        }
+        let lenders = read_text(&store.join(ALTERNATES)).unwrap_or_default();
+        waiting.extend(lenders.lines().filter_map(|lender| store.join(lender).canonicalize().ok()));
+        if !store.starts_with("/tmp") {
+            borrowed.extend([store.as_os_str().as_encoded_bytes(), b"\n"].concat());
+            continue;
+        }
+        // The sandbox has a /tmp of its own, so nothing can be borrowed from there.
+        for part in fs::read_dir(&store)?.flatten().map(|part| part.file_name()) {
+            if part == "pack" || part.len() == 2 {
+                copy_plain(&store.join(&part), &to.join(&part))?;
+            }
+        }
+    }
+    fs::write(to.join(ALTERNATES), borrowed)
+}
+
+/// Copies regular files and folders that are not there yet, and passes over all else.
 fn copy_plain(from: &Path, to: &Path) -> io::Result<()> {
     match fs::symlink_metadata(from) {
-        Ok(found) if found.is_file() => fs::copy(from, to).map(drop),
+        Ok(found) if found.is_file() && !to.exists() => fs::copy(from, to).map(drop),
         Ok(found) if found.is_dir() => {
             fs::create_dir_all(to)?;
             fs::read_dir(from)?

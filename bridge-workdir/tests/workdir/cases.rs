@@ -1,0 +1,138 @@
+//! Folders as people have them.
+
+use crate::*;
+
+#[test]
+fn undo_restores_exact_bytes_and_modes_and_leaves_git_alone() {
+    let project = Project::new(
+        r"echo '* text=auto' >.gitattributes; printf 'a\r\n' >crlf; echo k >key; printf '\0\1' >bin; commit
+        chmod 600 key; echo dirty >dirty",
+    );
+    let state = || (list(&project.root), list(&project.root.join(".git")));
+    let before = state();
+    let (task, files) = project
+        .run("", r"echo a >crlf; rm key; printf '\0\2' >bin; echo '* text=auto -diff' >.gitattributes");
+    assert_eq!(files, [".gitattributes", "bin", "crlf", "key"]);
+    assert!(diff(&task, "").contains("-a\r\n+a\n"), "{}", diff(&task, ""));
+    assert!(diff(&task, "bin").contains("Binary files"));
+    done(task.undo());
+    assert_eq!(state(), before);
+}
+
+#[test]
+fn ignore_rules_are_those_of_the_start() {
+    for (setup, folder, expected) in [
+        ("", "", "sub/.gitignore sub/new sub/private"),
+        ("git init -q; echo private >.git/info/exclude", "", "sub/.gitignore sub/new"),
+        (
+            "commit; echo private >.git/info/exclude; git add -f sub/kept.log",
+            "",
+            "sub/.gitignore sub/kept.log sub/new",
+        ),
+        (
+            "commit; echo private >.git/info/exclude; git add -f sub/kept.log",
+            "sub",
+            ".gitignore kept.log new",
+        ),
+    ] {
+        let project = Project::new(&format!(
+            r"mkdir sub; printf '\357\273\277*.log\r\n' >.gitignore; echo .env >sub/.gitignore
+            echo old >sub/.env; echo old >sub/kept.log; {setup}"
+        ));
+        let script = "cd sub 2>/dev/null || :; echo new >.gitignore; for f in new private x.log kept.log; do echo 1 >$f; done";
+        let (task, files) = project.run(folder, script);
+        assert_eq!(files.join(" "), expected);
+        done(task.undo());
+        assert_eq!(sh(&project.root, "cat sub/.env"), "old\n");
+    }
+}
+
+#[test]
+fn nested_repositories_are_covered_and_nothing_planted_runs() {
+    let project = Project::new(
+        r#"mkdir ../lib; (cd ../lib; echo 1 >f; commit); git init -q; echo 1 >f; echo '*.log' >.gitignore
+        git -c protocol.file.allow=always submodule -q add "$PWD/../lib" module; commit
+        mkdir nested empty; (cd nested; echo 1 >f; commit); (cd empty; git init -q; echo 1 >f)
+        trap="$PWD/../trap"; printf '#!/bin/sh\ntouch "%s"\ncat\n' "$PWD/../ran" >"$trap"; chmod +x "$trap"
+        for repo in . module nested empty; do (cd $repo
+            echo '* filter=x diff=x merge=x' >.gitattributes; echo '*.log' >.gitignore; touch a.log
+            hooks=$(git rev-parse --git-path hooks); mkdir -p "$hooks"
+            for hook in pre-commit post-checkout post-index-change reference-transaction; do cp "$trap" "$hooks/$hook"; done
+            for key in core.fsmonitor filter.x.clean filter.x.smudge diff.x.textconv diff.external merge.x.driver
+            do git config $key "$trap"; done
+        ) done"#,
+    );
+    let (before, script) =
+        (list(&project.root), "for repo in . module nested empty; do echo 2 >$repo/f; done");
+    let (task, files) = project.run("", script);
+    assert_eq!(files, ["empty/f", "f", "module/f", "nested/f"]);
+    assert_eq!(diff(&task, "").matches("-1\n+2\n").count(), 4);
+    done(task.undo());
+    assert_eq!(list(&project.root), before);
+    for folder in ["", "nested", "module"] {
+        let task = project.task(folder);
+        task.begin_in_worktree().unwrap();
+        sh(&task.worktree(), "echo 3 >>f");
+        assert_eq!(changed(&task), ["f"]);
+        done(task.apply());
+    }
+    assert!(!project.temp.path().join("ran").exists());
+}
+
+#[test]
+fn large_files_are_listed_and_too_large_a_folder_is_refused() {
+    let project = Project::new("truncate -s 65M big; echo 1 >small");
+    let (task, files) = project.run("", "echo more >>big; echo 2 >small");
+    assert_eq!(files, ["big", "small"]);
+    assert_eq!(task.diff("".as_ref(), 0, 999).unwrap().unshown, [Path::new("big")]);
+    assert!(matches!(task.undo().unwrap(), Outcome::Conflicts(found) if found.len() == 1));
+    assert_eq!(sh(&project.root, "cat small; truncate -s 3G big"), "2\n");
+    assert!(matches!(task.begin(), Err(bridge_workdir::Error::TooLarge(_))));
+}
+
+#[test]
+fn the_diff_pages_applies_and_keeps_secrets() {
+    let project = Project::new(
+        "mkdir d; seq 99 >'d/a b'; echo 1 >gone; echo 1 >swap; echo hunter1 >secret; cp -a . ../old",
+    );
+    let (task, _) = project.run(
+        "",
+        "seq 50 150 >'d/a b'; echo 你好 >d/文件; printf x >'new\nline'; rm gone swap; mkdir swap; echo 2 >swap/f
+        ln -s d link; echo hunter2 >secret",
+    );
+    let (whole, mut paged, mut next) = (diff(&task, ""), String::new(), Some(0));
+    while let Some(offset) = next {
+        let page = task.diff("".as_ref(), offset, 40).unwrap();
+        (paged, next) = (paged + &page.diff, page.next);
+    }
+    assert_eq!(paged, whole);
+    assert!(!whole.contains("hunter") && diff(&task, "secret").is_empty());
+    for (path, count) in [("d", 2), ("d/", 2), ("d/文件", 1), ("swap", 2), ("link", 1), ("nothing", 0)] {
+        assert_eq!(diff(&task, path).matches("diff --git").count(), count, "{path}");
+    }
+    fs::write(project.temp.path().join("patch"), whole).unwrap();
+    sh(&project.root, "cd ../old; git apply ../patch; echo hunter2 >secret");
+    assert_eq!(list(&project.temp.path().join("old")), list(&project.root));
+}
+
+#[test]
+fn a_diff_does_not_follow_a_link_that_replaced_a_folder() {
+    let project = Project::new("mkdir -p d/e ../outside; echo 1 >d/e/f");
+    let (task, _) = project.run("", r#"rm -r d; ln -s "$PWD/../outside" d"#);
+    assert!(diff(&task, "d/e").contains("-1\n"));
+    done(task.undo());
+    assert!(list(&project.temp.path().join("outside")).is_empty());
+}
+
+#[test]
+fn a_later_edit_is_merged_unless_it_is_to_the_same_lines() {
+    let project = Project::new("seq 9 >f");
+    let (task, _) = project.run("", "sed -i s/1/task/ f; touch new");
+    sh(&project.root, "sed -i s/task/same/ f");
+    let before = list(&project.root);
+    assert!(matches!(task.undo().unwrap(), Outcome::Conflicts(_)));
+    assert_eq!(list(&project.root), before);
+    sh(&project.root, "sed -i 's/same/task/; s/9/later/' f");
+    done(task.undo());
+    assert_eq!(sh(&project.root, "ls; cat f"), "f\n1\n2\n3\n4\n5\n6\n7\n8\nlater\n");
+}
