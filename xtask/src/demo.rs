@@ -55,9 +55,9 @@ pub async fn run() -> Result<()> {
 
     scratch.model().wait_for_gate(REPAIR).await;
     ensure!(backup.exists(), "the approved command did not run");
-    ensure!(scratch.model().times_seen_in_newest(CLAIM) > 0, "the agent did not claim success");
-    tell("3. The agent edits cart.py and claims success.", CLAIM);
     let sent = scratch.model().agent_requests().pop().context("the model was not called")?.to_string();
+    ensure!(sent.contains(CLAIM), "the agent did not claim success");
+    tell("3. The agent edits cart.py and claims success.", CLAIM);
     let failure = sent.split("\\n").find(|line| line.starts_with("AssertionError"));
     let failure = failure.context("the check's failure did not reach the agent")?;
     tell("4. The bridge runs the check itself. It fails, and the output goes back to the agent.", failure);
