@@ -97,7 +97,10 @@ pub fn transplant(git: &Git, changes: &Changes, dir: &Dir, from: usize) -> Resul
         .unzip();
     if let Err(error) = perform(dir, &forth) {
         let started = back.iter().filter(|step| {
-            version_at(dir, step.path).is_ok_and(|found| found == step.now || found == Version::Absent)
+            // A folder that has been made may not have its mode yet.
+            version_at(dir, step.path).is_ok_and(|found| {
+                found == step.now || found == Version::Absent || !(is_leaf(&found) || is_leaf(&step.now))
+            })
         });
         perform(dir, &started.collect::<Vec<_>>()).ok();
         return Err(error.into());

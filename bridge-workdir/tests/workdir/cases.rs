@@ -136,3 +136,18 @@ fn a_later_edit_is_merged_unless_it_is_to_the_same_lines() {
     done(task.undo());
     assert_eq!(sh(&project.root, "ls; cat f"), "f\n1\n2\n3\n4\n5\n6\n7\n8\nlater\n");
 }
+
+#[test]
+fn an_apply_that_fails_midway_is_taken_back() {
+    let project = Project::new("echo 1 >a; echo 1 >z");
+    let task = project.task("");
+    task.begin_in_worktree().unwrap();
+    sh(&task.worktree(), "rm a; mkdir -m 700 a; echo 2 >a/f; echo 2 >z");
+    assert_eq!(changed(&task), ["a", "a/f", "z"]);
+    // A folder with the name of z's draft makes the last write fail, even for root.
+    let draft = blake3::hash(task.kept_files().join("z").as_os_str().as_encoded_bytes()).to_hex();
+    fs::create_dir(project.root.join(format!(".{}.tmp", &draft[..16]))).unwrap();
+    let before = list(&project.root);
+    assert!(task.apply().is_err());
+    assert_eq!(list(&project.root), before);
+}
