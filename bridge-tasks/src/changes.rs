@@ -1,6 +1,9 @@
 //! A finished task's changes: showing them, applying a worktree's, and taking them back.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use bridge_core::{Failure, TaskId};
 use bridge_workdir::{DiffPage, Outcome};
@@ -33,7 +36,17 @@ impl Tasks {
         offset: u64,
         room: usize,
     ) -> Result<DiffPage, Failure> {
-        let record = self.finished(id)?;
+        let (tasks, task) = (self.clone(), id.clone());
+        let refresh = async move {
+            let turn = Arc::clone(&tasks.shared.moving).lock_owned().await;
+            let record = tasks.finished(&task)?;
+            // A later task may have gone on in the worktree, and the diff must show what an apply would bring.
+            if record.work == Work::InWorktree && offset == 0 {
+                tasks.shared.compare(&record).await?;
+            }
+            Ok((record, turn))
+        };
+        let (record, _turn) = self.shared.unbroken(refresh).await?;
         if matches!(record.work, Work::NotBegun | Work::Unchanged) {
             return Ok(DiffPage::default());
         }
@@ -62,6 +75,16 @@ impl Tasks {
             // Calls that come together take turns, so only a task makes a folder busy.
             let _turn = shared.moving.lock().await;
             let mut record = tasks.finished(&id)?;
+            if let Some(owner) = shared.owner_of(&record.order.cwd).filter(|_| apply) {
+                let why = format_args!("it went on in the worktree of {owner}");
+                return Err(Failure::new(
+                    "not-a-worktree",
+                    "nothing to apply in",
+                    &id,
+                    why,
+                    "apply that task, which brings both",
+                ));
+            }
             let work = match (&record.work, apply) {
                 (Work::InWorktree | Work::Discarded | Work::Undone, true) if record.order.isolated => {
                     Work::Applied
@@ -84,15 +107,15 @@ impl Tasks {
             let (folder, cwd) = (shared.folder_of(&record), record.order.cwd.clone());
             let source =
                 (work != Work::Discarded).then(|| request::task_folder(shared, Some(&cwd))).transpose()?;
-            let _held = shared
-                .board
-                .hold(source.into_iter().chain(record.order.worktree.clone()).collect())
-                .map_err(|other| {
+            let folders = source.into_iter().chain(record.order.worktree.clone()).collect();
+            // Even a queued task needs the worktree, which is about to go.
+            let _held =
+                shared.guest_of(&id).map_or_else(|| shared.board.hold(folders), Err).map_err(|other| {
                     Failure::new(
                         "busy",
                         "folder in use",
                         cwd.display(),
-                        format_args!("{other} is running there"),
+                        format_args!("{other} works there"),
                         "try again when it has ended",
                     )
                 })?;

@@ -143,6 +143,12 @@ impl TaskRequest {
                 order.preset.or(shared.store.default_preset()?).or_else(|| shared.settings.preset.clone());
             order.model = order.model.or_else(|| shared.settings.model.clone());
         }
+        // Its changes would have nowhere to go once that worktree is applied.
+        if let Some(owner) = shared.owner_of(&order.cwd).filter(|_| order.isolated) {
+            let (why, fix) =
+                ("it is a private copy already", "leave out isolation, or apply that task first");
+            return Err(Failure::new("invalid-argument", "cannot copy the worktree of", owner, why, fix));
+        }
         shared.check_ceiling(order.sandbox)?;
         let title = title.as_deref().unwrap_or_else(|| self.task.trim().lines().next().unwrap_or_default());
         let record = Record {
@@ -226,8 +232,21 @@ fn unless_blank(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.trim().is_empty())
 }
 
+/// The real path of `cwd`, if an agent may work there. A worktree is allowed only while its source is.
 pub(crate) fn task_folder(shared: &Shared, cwd: Option<&Path>) -> Result<PathBuf, Failure> {
-    shared.jail.folders().task_folder(cwd).map_err(refusal)
+    let folders = shared.jail.folders();
+    if let Some(real) = cwd.map(|cwd| folders.resolve(cwd))
+        && let Some(owner) = shared.owner_of(&real)
+    {
+        let in_use = |record: &Record| record.end.is_none() || record.work == Work::InWorktree;
+        let Some(record) = shared.store.record(&owner)?.filter(in_use) else {
+            let (why, fix) =
+                ("it was applied, discarded or unchanged", "start a new session in the project's folder");
+            return Err(Failure::new("worktree-gone", "cannot go on in the worktree of", owner, why, fix));
+        };
+        folders.task_folder(Some(&record.order.cwd)).map_err(refusal)?;
+    }
+    folders.task_folder(cwd).map_err(refusal)
 }
 
 /// The jail's refusal, as callers are told of it.

@@ -1,8 +1,8 @@
 //! What the queue's workers share.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use bridge_core::{Failure, Harness, SandboxMode};
+use bridge_core::{Failure, Harness, SandboxMode, TaskId};
 use bridge_fs_jail::Jail;
 use bridge_workdir::{FileChange, Sandbox, TaskFolder, Workdirs};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -19,7 +19,7 @@ pub struct Shared {
     /// Held from the check for room until a task is on the board, so that order of arrival is one thing.
     pub intake: tokio::sync::Mutex<()>,
     /// Held while a task's changes are applied or undone.
-    pub moving: tokio::sync::Mutex<()>,
+    pub moving: Arc<tokio::sync::Mutex<()>>,
     pub workdirs: Workdirs,
     pub sandbox: Sandbox,
     /// Fires when an event for a webhook has been stored.
@@ -46,6 +46,17 @@ impl Shared {
 
     pub fn folder_of(&self, record: &Record) -> TaskFolder {
         self.workdirs.task(&record.id, &record.order.cwd)
+    }
+
+    /// The task whose worktree holds `folder`.
+    pub fn owner_of(&self, folder: &Path) -> Option<TaskId> {
+        Some(folder.strip_prefix(self.workdirs.worktrees()).ok()?.iter().next()?.to_str()?.into())
+    }
+
+    /// An unfinished task that goes on in the worktree of `owner`.
+    pub fn guest_of(&self, owner: &TaskId) -> Option<TaskId> {
+        let guests = self.board.tasks(|task| self.owner_of(&task.cwd).as_ref() == Some(owner));
+        guests.into_iter().next().map(|task| task.task_id)
     }
 
     /// Records what a task has changed by now.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::world::{bridge, done, task, text};
 
 /// Makes each call of a plan in each of the given ways, and prints a line for each.
-const CALLER: &str = r#"
+pub const CALLER: &str = r#"
 import json, os, socket, struct, subprocess, sys, urllib.parse
 plan = json.load(open(sys.argv[1]))
 token = open(plan["state"] + "/token").read().strip()

@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use crate::world::{assert_failure, bridge, done, settled, submit, task, text};
 
 /// A command that holds a lock on `name` for as long as it or its child lives.
-fn holding(name: &str) -> String {
+pub fn holding(name: &str) -> String {
     format!("flock {name} sh -c 'touch {name}.up; sleep 600'")
 }
 
-async fn started(folder: &Path, name: &str) {
+pub async fn started(folder: &Path, name: &str) {
     eventually(name, async || folder.join(format!("{name}.up")).exists().then_some(())).await;
 }
 
-async fn ended(folder: &Path, name: &str) {
+pub async fn ended(folder: &Path, name: &str) {
     eventually(name, async || fs::File::open(folder.join(name)).unwrap().try_lock().ok()).await;
 }
 

@@ -3,7 +3,12 @@
 use bridge_core::{Failure, TaskId};
 
 use super::Runner;
-use crate::{Status, board::Gate, record::Work, shared::Shared};
+use crate::{
+    Status,
+    board::Gate,
+    record::{Record, Work},
+    shared::Shared,
+};
 
 impl Runner {
     /// Returns once all of them are done and, if they ran in a worktree, applied.
@@ -11,7 +16,8 @@ impl Runner {
         let (shared, mut open) = (&self.shared, self.record.order.after.clone());
         let mut changes = shared.board.subscribe();
         while !open.is_empty() && self.record.started_at.is_none() {
-            let gates = open.iter().map(|id| gate(shared, id)).collect::<Result<Vec<_>, _>>()?;
+            let gates =
+                open.iter().map(|id| gate(shared, id, &self.record)).collect::<Result<Vec<_>, _>>()?;
             open = open
                 .into_iter()
                 .zip(&gates)
@@ -28,26 +34,49 @@ impl Runner {
         }
         Ok(())
     }
+
+    /// One of them may have been undone while this task waited for another, or for its folder.
+    pub(super) fn confirm_dependencies(&self) -> Result<(), Failure> {
+        for id in self.record.order.after.iter().filter(|_| self.record.started_at.is_none()) {
+            if self.controls.stop.is_none() && self.shared.store.record(id)?.is_some() {
+                gate(&self.shared, id, &self.record)?;
+            }
+        }
+        Ok(())
+    }
 }
 
-fn gate(shared: &Shared, id: &TaskId) -> Result<Gate, Failure> {
+fn gate(shared: &Shared, id: &TaskId, waiter: &Record) -> Result<Gate, Failure> {
     match shared.board.gate(id) {
         Some(parked @ Gate::Unapplied(_)) => return Ok(parked),
         Some(_) => return Ok(Gate::Unfinished(id.clone())),
         None => {}
     }
-    let why = match shared.store.record(id)?.map(|record| (record.status(), record.work)) {
-        Some((Status::Done, Work::InWorktree)) => return Ok(Gate::Unapplied(id.clone())),
-        Some((Status::Done, Work::Undone | Work::Discarded)) => "its changes were taken back".to_owned(),
-        Some((Status::Done, _)) => return Ok(Gate::Open),
-        Some((status, _)) => format!("its status is {}", status.as_str()),
-        None => "it has expired".to_owned(),
+    let failed = |why: &str| {
+        Failure::new(
+            "dependency-failed",
+            "cannot start after",
+            id,
+            why,
+            "mend that first, then send this task again",
+        )
     };
-    Err(Failure::new(
-        "dependency-failed",
-        "cannot start after",
-        id,
-        why,
-        "mend that first, then send this task again",
-    ))
+    let stored = |id: &TaskId| shared.store.record(id)?.ok_or_else(|| failed("it has expired"));
+    let record = stored(id)?;
+    if record.status() != Status::Done {
+        return Err(failed(&format!("its status is {}", record.status().as_str())));
+    }
+    // What a task did in another's worktree shares the fate of that worktree.
+    let owner = shared.owner_of(&record.order.cwd).map(|owner| stored(&owner)).transpose()?;
+    let mut gate = Gate::Open;
+    for Record { id, work, .. } in owner.into_iter().chain([record]) {
+        match work {
+            Work::Undone | Work::Discarded => return Err(failed("its changes were taken back")),
+            Work::InWorktree if shared.owner_of(&waiter.order.cwd).as_ref() != Some(&id) => {
+                gate = Gate::Unapplied(id)
+            }
+            _ => {}
+        }
+    }
+    Ok(gate)
 }

@@ -28,12 +28,23 @@ impl Runner {
         Ok(())
     }
 
+    /// Whether work may yet arrive in the task's worktree.
+    fn worktree_is_in_use(&self) -> bool {
+        let out_of_sight = self.record.seat.is_some() && !self.seen_to_end;
+        self.record.work == Work::InWorktree
+            && (out_of_sight
+                || !self.background.is_empty()
+                || self.shared.guest_of(&self.record.id).is_some())
+    }
+
     /// What the bridge has seen of the task. A worktree in which nothing has changed is given up.
     pub(super) async fn gather_evidence(&mut self) -> Evidence {
         let mut evidence = Evidence { checks: std::mem::take(&mut self.checks), ..Evidence::default() };
         if matches!(self.record.work, Work::InPlace | Work::InWorktree) {
             match self.shared.compare(&self.record).await {
-                Ok(files) if files.is_empty() => self.record.work = Work::Unchanged,
+                Ok(files) if files.is_empty() && !self.worktree_is_in_use() => {
+                    self.record.work = Work::Unchanged
+                }
                 Ok(files) => evidence.files = files,
                 Err(failure) if self.record.work == Work::InPlace => self.record.work = Work::Unseen(failure),
                 Err(failure) => evidence.files_unknown = Some(failure.error),

@@ -60,6 +60,8 @@ pub struct Runner {
     background: Vec<Job>,
     /// The last run of the checks.
     checks: Vec<Check>,
+    /// Whether the session was followed to its end. If not, its agent may still be at work.
+    seen_to_end: bool,
     /// The request id and text of each message from `task_steer`.
     steered: Vec<(String, String)>,
 }
@@ -75,6 +77,7 @@ impl Runner {
             background: Vec::new(),
             steered: Vec::new(),
             checks: Vec::new(),
+            seen_to_end: false,
         };
         let outcome = runner.work().await;
         runner.finish(outcome).await;
@@ -83,13 +86,17 @@ impl Runner {
     async fn work(&mut self) -> Result<(), Failure> {
         self.await_dependencies().await?;
         self.controls.admitted().await?;
+        self.confirm_dependencies()?;
         let started_at = *self.record.started_at.get_or_insert_with(Timestamp::now);
         self.controls.set_budget(self.record.order.budget, started_at);
         self.prepare_folder().await?;
         let (mut fruitless, mut reached) = (0, 0);
         loop {
             let cause = match self.follow_to_end().await {
-                Ok(()) => return self.controls.stop.take().map_or_else(|| self.verdict(), Err),
+                Ok(()) => {
+                    self.seen_to_end = true;
+                    return self.controls.stop.take().map_or_else(|| self.verdict(), Err);
+                }
                 Err(Setback::Failed(failure)) => return Err(failure),
                 Err(Setback::Disconnected(cause)) => cause,
             };
@@ -135,7 +142,7 @@ impl Runner {
         }
         tracing::info!(task = %record.id, status = status.as_str(), code, "task ended");
         // An unchanged worktree must be gone by the time that the caller hears so. Else this is two unlinks.
-        if !matches!(record.work, Work::InWorktree | Work::NotBegun) {
+        if record.work != Work::InWorktree {
             let folder = shared.folder_of(&record);
             if record.order.isolated { blocking(move || folder.release()).await } else { folder.release() }
         }

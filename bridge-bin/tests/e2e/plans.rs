@@ -1,0 +1,50 @@
+//! `after`: a plan is submitted once.
+
+use bridge_testkit::{Scratch, Step};
+use serde_json::{Value, json};
+
+use crate::{
+    changes::{isolated, on},
+    world::{assert_failure, bridge, done, settled, submit, task},
+};
+
+#[tokio::test]
+async fn a_plan_runs_in_order_and_stops_at_what_is_missing() {
+    let scratch = Scratch::new();
+    let (bridge, app, docs) =
+        (bridge(&scratch).start().await, scratch.project("app"), scratch.project("docs"));
+    let after = |id: &Value| task(&docs, [Step::say("Next.")], json!({"after": [id]}));
+    let first =
+        submit(&bridge, task(&app, [Step::say("The port is 4711.").after_gate("plan")], json!({}))).await;
+    let second = submit(&bridge, after(&first)).await;
+    let dropped = submit(&bridge, after(&second)).await;
+    let orphan = submit(&bridge, after(&dropped)).await;
+    assert_eq!(
+        on(&bridge, "task_cancel", &dropped).await,
+        json!({"ok": true, "status": "cancelled", "was": "queued"})
+    );
+    assert_failure(&settled(&bridge, &orphan).await, "dependency-failed", "cancelled");
+    scratch.model().open_gate("plan");
+    let all = bridge.call("task_wait", json!({"taskIds": [first, second]})).await;
+    assert_eq!([&all["tasks"][0]["status"], &all["tasks"][1]["status"]], ["done"; 2], "{all}");
+    assert_eq!(scratch.model().times_seen_in_newest("The port is 4711."), 1);
+
+    let failing = submit(&bridge, task(&app, [], json!({"checks": ["false"]}))).await;
+    assert_failure(&bridge.call("agent_run", after(&failing)).await, "dependency-failed", "error");
+
+    let copy = submit(&bridge, task(&app, [Step::bash("touch made")], isolated())).await;
+    let user = submit(&bridge, task(&app, [], json!({"after": [copy], "checks": ["test -f made"]}))).await;
+    let last = submit(&bridge, after(&user)).await;
+    let parked = bridge.call("task_wait", json!({"waitMs": 600_000})).await;
+    assert!(parked["unfinished"] == 2 && parked.to_string().contains("task_apply of"), "{parked}");
+    assert_eq!(on(&bridge, "task_apply", &copy).await["ok"], true);
+    assert_eq!(bridge.call("task_wait", json!({})).await["unfinished"], 0);
+    assert_eq!(on(&bridge, "task_result", &last).await["status"], "done");
+
+    let undone = done(&bridge, task(&app, [Step::bash("touch gone")], json!({}))).await;
+    submit(&bridge, task(&docs, [Step::say("Slow.").after_gate("slow")], json!({}))).await;
+    let queued = submit(&bridge, after(&undone["taskId"])).await;
+    assert_eq!(on(&bridge, "task_undo", &undone).await["ok"], true);
+    scratch.model().open_gate("slow");
+    assert_failure(&settled(&bridge, &queued).await, "dependency-failed", "taken back");
+}
