@@ -31,6 +31,10 @@ pub fn read_text(path: &Path) -> Option<String> {
         .custom_flags(rustix::fs::OFlags::NONBLOCK.bits().cast_signed())
         .open(path)
         .ok()?;
+    text_of(file)
+}
+
+pub fn text_of(file: impl Read) -> Option<String> {
     let mut bytes = Vec::new();
     file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())

@@ -16,7 +16,7 @@ use rustix::fs::OFlags;
 use crate::{
     Error, Result,
     git::Git,
-    repo::{Repo, read_text},
+    repo::{Repo, read_text, text_of},
     rules::{self, Rules},
     tree::{self, Content, File, Node, Snapshot, Tree},
 };
@@ -109,7 +109,11 @@ impl Scan<'_> {
             (Ignoring::AsEarlier, Some(earlier)) => {
                 (tree.rules, tree.is_repo) = (earlier.rules.clone(), earlier.is_repo)
             }
-            (Ignoring::AsEarlier, None) => {}
+            // A new folder has no earlier rules. It may have been moved here, with its ignored files.
+            (Ignoring::AsEarlier, None) => {
+                let file = has(".gitignore").then(|| open(&level.dir, ".gitignore".as_ref()).ok()).flatten();
+                tree.rules = file.and_then(text_of).unwrap_or_default();
+            }
             (Ignoring::AsNow(git), _) => {
                 if let Some(repo) = has(".git").then(|| Repo::at(&level.path)).flatten() {
                     (tree.rules, tree.is_repo) = (rules::excludes(&repo) + "\n", true);

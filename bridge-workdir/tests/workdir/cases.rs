@@ -151,3 +151,12 @@ fn an_apply_that_fails_midway_is_taken_back() {
     assert!(task.apply().is_err());
     assert_eq!(list(&project.root), before);
 }
+
+#[test]
+fn a_moved_folder_keeps_its_ignored_files_ignored() {
+    let project = Project::new("mkdir sub; echo .env >sub/.gitignore; echo old >sub/.env");
+    let (task, files) = project.run("", "mv sub other");
+    assert_eq!(files.join(" "), "other/.gitignore sub/.gitignore");
+    done(task.undo());
+    assert_eq!(sh(&project.root, "cat other/.env"), "old\n");
+}
