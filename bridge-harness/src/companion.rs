@@ -26,6 +26,8 @@ pub(crate) fn write_patch(dir: &Path) -> std::result::Result<PathBuf, Failure> {
     // JSON is YAML, and quotes any path. The plugin loads the controller that is held back here.
     let entries = json!([
         {"id": "workspace-controller", "disabled": true},
+        // It runs `git add` unconfined around each turn, and so whatever the agent has put in `.git/config`.
+        {"id": "workspace-changes", "disabled": true},
         {"insert": [{"id": "bridge-companion", "name": plugin.to_string_lossy()}]},
     ]);
     state_dir::write_json(&patch, &entries)?;

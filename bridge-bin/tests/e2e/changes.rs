@@ -127,10 +127,6 @@ async fn four_worktrees_run_at_once_and_the_one_that_conflicts_changes_nothing()
 #[tokio::test]
 async fn the_bridge_runs_nothing_that_the_agent_plants_in_a_repository() {
     let scratch = Scratch::new();
-    // This plugin of Harness runs `git add` unconfined around each turn, and would spring the traps itself.
-    let profile = scratch.dsh_home().join("profiles/web");
-    fs::create_dir_all(&profile).unwrap();
-    fs::write(profile.join("cordis.patch.yml"), "- {id: workspace-changes, disabled: true}\n").unwrap();
     let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
     let marker = scratch.project("outside").join("ran");
     sh(
