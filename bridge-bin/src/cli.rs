@@ -4,11 +4,19 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{call, diff, log, run, search, serve, sessions, tasks, wait};
+use crate::commands::{call, diff, log, run, search, serve, sessions, setup, tasks, wait};
+
+const EXAMPLES: &str = "\
+Examples:
+  hermes-dsh-bridge setup hermes                              Connect Hermes
+  hermes-dsh-bridge doctor                                    Find what is wrong
+  hermes-dsh-bridge run 'Fix the parser' --check 'make test'  Run a task in this folder
+  hermes-dsh-bridge search timeout --since 7d                 Search Harness's history
+  hermes-dsh-bridge call task_list '{\"limit\": 5}'             Call any tool";
 
 /// Lets Hermes hand coding tasks to DeepSeek Harness, over MCP
 #[derive(Parser)]
-#[command(name = "hermes-dsh-bridge", version)]
+#[command(name = "hermes-dsh-bridge", version, after_help = EXAMPLES)]
 pub struct Cli {
     /// The settings file [default: $DSH_BRIDGE_CONFIG, else hermes-dsh-bridge/config.yaml in your config folder]
     #[arg(long, global = true, value_name = "FILE")]
@@ -22,6 +30,23 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Connect Hermes, or write a systemd unit
+    Setup(setup::Args),
+    /// Check the whole chain, and say how to fix each fault; exits 1 if a check fails
+    Doctor,
+    /// Speak MCP on standard input and output, for a client that starts its servers itself
+    Stdio,
+    /// Print completions for a shell
+    #[command(
+        after_help = "Example:\n  hermes-dsh-bridge completions bash > ~/.local/share/bash-completion/completions/hermes-dsh-bridge"
+    )]
+    Completions {
+        /// Your shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the tools and the settings as JSON Schema, for the generated docs
+    #[command(hide = true)]
+    Reference,
     /// Run the server in the foreground
     Serve(serve::Args),
     /// Stop the server, and the Harness that it started

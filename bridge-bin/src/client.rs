@@ -2,13 +2,15 @@
 
 use std::{
     error::Error,
+    path::Path,
     time::{Duration, Instant},
 };
 
 use bridge_core::Failure;
 use bytes::Bytes;
-use http::{Request, header};
+use http::{Request, Response, header};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 
@@ -94,14 +96,7 @@ impl<'a> Client<'a> {
     async fn exchange(&self, tool: &str, arguments: Value) -> Result<Value, Box<dyn Error>> {
         let params = json!({"name": tool, "arguments": arguments});
         let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
-        let request = Request::post(bridge_mcp::PATH)
-            .header(header::HOST, "localhost")
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(Full::<Bytes>::from(message.to_string()))?;
-        let stream = TokioIo::new(socket::connect(self.state.0).await?);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-        tokio::spawn(connection);
-        let body = sender.send_request(request).await?.collect().await?.to_bytes();
+        let body = post(self.state.0, &message).await?.collect().await?.to_bytes();
         let message: Value = serde_json::from_slice(&body)?;
         // A refusal by the server itself is a failure in the same form as a tool's.
         if message["code"].is_string() {
@@ -110,4 +105,29 @@ impl<'a> Client<'a> {
         let text = message["result"]["content"][0]["text"].as_str().ok_or_else(|| message.to_string())?;
         Ok(serde_json::from_str(text)?)
     }
+}
+
+/// Sends one JSON-RPC message to the server of a state folder.
+pub async fn post(state_dir: &Path, message: &Value) -> Result<Response<Incoming>, Box<dyn Error>> {
+    let mut request = Request::post(bridge_mcp::PATH)
+        .header(header::HOST, "localhost")
+        .header(header::CONTENT_TYPE, "application/json");
+    // The newest protocol has no handshake, and wants what each message says of itself in its headers too.
+    let params = &message["params"];
+    if let Some(version) = params["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str() {
+        let named = [
+            ("mcp-protocol-version", Some(version)),
+            ("mcp-method", message["method"].as_str()),
+            ("mcp-name", params["name"].as_str()),
+        ];
+        request = named
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .fold(request, |request, (name, value)| request.header(name, value));
+    }
+    let request = request.body(Full::<Bytes>::from(message.to_string()))?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(socket::connect(state_dir).await?)).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?)
 }

@@ -4,6 +4,7 @@ mod cli;
 mod client;
 mod commands;
 mod detach;
+mod env_file;
 mod failure;
 mod output;
 mod settings;

@@ -33,7 +33,7 @@ pub struct Launch {
 
 impl Launch {
     /// The `dsh` to run, or `None` if it has to be installed first.
-    pub(crate) fn locate(&self) -> Result<Option<PathBuf>, Failure> {
+    pub fn locate(&self) -> Result<Option<PathBuf>, Failure> {
         let missing = |name: &Path, why, fix| {
             Failure::new("harness-not-found", "cannot find Harness", name.display(), why, fix)
         };

@@ -76,6 +76,9 @@ pub use managed::end_leftover;
 
 use crate::supervisor::Supervisor;
 
+/// The releases of Harness that this crate is tested against. Others are tried.
+pub const TESTED_VERSIONS: [&str; 1] = ["0.2.1"];
+
 /// Where Harness comes from.
 #[derive(Clone)]
 pub enum Connect {

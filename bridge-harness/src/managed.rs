@@ -142,12 +142,13 @@ impl Managed {
     /// A digest of all that makes one launch differ from another, the provider's key included.
     fn settings(&self, program: &Path) -> String {
         let Launch { home, args, hidden_env, env: added, .. } = &self.launch;
-        let inherited: BTreeMap<_, _> =
-            env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DEEPSEEK_")).collect();
+        // A key counts the same whether it is inherited or added.
+        let inherited = env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DEEPSEEK_"));
+        let variables: BTreeMap<_, _> = inherited.chain(added.iter().cloned()).collect();
         let built = program.metadata().and_then(|file| file.modified()).ok();
         let home = std::path::absolute(home).ok();
         let mut hasher = DefaultHasher::new();
-        (program.canonicalize().ok(), built, home, args, hidden_env, added, inherited, companion::SOURCE)
+        (program.canonicalize().ok(), built, home, args, hidden_env, variables, companion::SOURCE)
             .hash(&mut hasher);
         format!("{:016x}", hasher.finish())
     }

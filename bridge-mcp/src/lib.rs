@@ -12,6 +12,7 @@ mod arguments;
 mod call;
 mod endpoint;
 mod keep_alive;
+mod metrics;
 mod page;
 mod peer;
 mod registry;
@@ -22,7 +23,8 @@ mod tools;
 
 pub use access::{Access, AllowedHost, AllowedOrigin};
 pub use arguments::nearest;
-pub use endpoint::PATH;
+pub use endpoint::{MAX_BODY_BYTES, PATH};
 pub use peer::Lineage;
+pub use schema::of as schema_of;
 pub use server::Server;
-pub use tools::{Bridge, MAX_WAIT, lift_result};
+pub use tools::{Bridge, MAX_WAIT, lift_result, listing};

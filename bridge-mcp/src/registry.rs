@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 
 use crate::{
     arguments, call,
+    metrics::CallTimes,
     reply::{self, Reply},
     schema,
 };
@@ -36,6 +37,7 @@ pub(crate) enum Effect {
 
 /// A tool whose handler works on an `S`.
 pub(crate) struct Tool<S> {
+    name: &'static str,
     pub(crate) listing: model::Tool,
     effect: Effect,
     handler: Box<Handler<S>>,
@@ -62,7 +64,7 @@ impl<S> Tool<S> {
                 .map(|outcome| outcome.map_or_else(|failure| json!(failure).into(), Into::into))
                 .boxed())
         };
-        Self { listing, effect, handler: Box::new(handler) }
+        Self { name, listing, effect, handler: Box::new(handler) }
     }
 
     /// `Err` is a malformed call. A handler's own failure is an ordinary reply.
@@ -91,6 +93,7 @@ fn internal_error(tool: &str, why: &str) -> Failure {
 pub(crate) struct Registry<S> {
     pub(crate) state: Arc<S>,
     pub(crate) tools: Vec<Tool<S>>,
+    pub(crate) times: CallTimes,
 }
 
 impl<S> Registry<S> {
@@ -104,7 +107,13 @@ impl<S> Registry<S> {
 
     async fn call(&self, name: &str, arguments: JsonObject) -> CallToolResult {
         let content = |reply: Reply| vec![ContentBlock::text(reply::render(reply))];
-        match async { self.find(name)?.call(self.state.clone(), arguments).await }.await {
+        let timed = async {
+            let (tool, start) = (self.find(name)?, std::time::Instant::now());
+            tool.call(self.state.clone(), arguments)
+                .await
+                .inspect(|_| self.times.note(tool.name, start.elapsed()))
+        };
+        match timed.await {
             Ok(reply) => CallToolResult::success(content(reply)),
             Err(malformed) => CallToolResult::error(content(json!(malformed).into())),
         }
@@ -156,7 +165,7 @@ mod tests {
     async fn call(name: &str, arguments: Value) -> (bool, Value) {
         let tools =
             vec![Tool::new("read", Effect::Reads, divide, ""), Tool::new("act", Effect::Acts, divide, "")];
-        let registry = Registry { state: Arc::new(12), tools };
+        let registry = Registry { state: Arc::new(12), times: CallTimes::default(), tools };
         let result = json!(registry.call(name, serde_json::from_value(arguments).unwrap()).await);
         (
             result["isError"] == true,

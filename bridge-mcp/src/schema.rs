@@ -4,7 +4,7 @@ use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::Recursiv
 use serde_json::{Map, Value, json};
 
 /// The schema of a tool's arguments: no references, no unions, and nothing that a model does not need.
-pub(crate) fn of<A: JsonSchema>() -> Map<String, Value> {
+pub fn of<A: JsonSchema>() -> Map<String, Value> {
     let settings = SchemaSettings::draft07().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;

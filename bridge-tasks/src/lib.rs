@@ -48,6 +48,9 @@ pub use tasks::{Load, Tasks};
 pub use waits::{Listing, OnApproval, Until, Wait, Waited};
 pub use webhooks::{EventType, Webhook};
 
+/// The `tracing` target of each decision on an approval or question, and of each change of tier.
+pub const AUDIT: &str = "audit";
+
 /// The settings that bind tasks.
 #[derive(Clone)]
 pub struct Settings {
@@ -87,15 +90,14 @@ pub struct Settings {
     pub webhooks: Vec<Webhook>,
 }
 
-/// Whose approvals and questions are relayed. Harness's Web UI can always answer first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// Whose approvals and questions are relayed: those of every session, those of the bridge's tasks, or none, in
+/// which case the tasks' are refused at once. Harness's Web UI can always answer first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
 #[serde(rename_all = "lowercase")]
 pub enum ApprovalsMode {
-    /// Those of every session.
     #[default]
     Web,
-    /// Those of the bridge's tasks.
     Builtin,
-    /// None: the tasks' are refused at once.
     Off,
 }

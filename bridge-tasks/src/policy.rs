@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use bridge_core::{EventKind, Failure, HarnessError, SandboxMode, SessionId, harness::Presets};
 use serde::Serialize;
 
-use crate::{Tasks, pool, promptly, request};
+use crate::{AUDIT, Tasks, pool, promptly, request};
 
 /// Every session opens with its permission preset, tier and approval policy, at `seq` 0 to 2.
 const LAST_OPENING_SEQ: u64 = 2;
@@ -67,7 +67,8 @@ impl Tasks {
         let shared = Arc::clone(&self.shared);
         let change = async move {
             promptly(shared.harness.set_sandbox(&session, tier)).await?;
-            tracing::info!(%session, %tier, "tier changed");
+            let from = state.sandbox.map(SandboxMode::as_str);
+            tracing::info!(target: AUDIT, event = "tier", %session, from, to = tier.as_str(), by = "set_policy");
             shared.board.retier(&session, tier);
             Ok(())
         };

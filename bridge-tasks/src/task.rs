@@ -27,6 +27,10 @@ pub enum Status {
 }
 
 impl Status {
+    /// Every status.
+    pub const ALL: [Self; 6] =
+        [Self::Queued, Self::Running, Self::NeedsInput, Self::Done, Self::Error, Self::Cancelled];
+
     /// Whether the task has ended.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Done | Self::Error | Self::Cancelled)
@@ -52,8 +56,7 @@ impl schemars::JsonSchema for Status {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        let all = [Self::Queued, Self::Running, Self::NeedsInput, Self::Done, Self::Error, Self::Cancelled];
-        schemars::json_schema!({"type": "string", "enum": all})
+        schemars::json_schema!({"type": "string", "enum": Self::ALL})
     }
 }
 

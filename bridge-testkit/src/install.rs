@@ -29,6 +29,11 @@ pub fn hermes() -> PathBuf {
     pinned("hermes", HERMES_VERSION, &[&format!("hermes-agent[mcp]=={HERMES_VERSION}"), "aiohttp"])
 }
 
+/// The `bin` folder of an environment that has these Python packages.
+pub fn python_tools(name: &str, requirements: &[&str]) -> PathBuf {
+    pinned("python", name, requirements).with_file_name("")
+}
+
 /// The `node_modules` that holds these npm packages, each given as `name@version`. Needs Node.js.
 pub fn npm(packages: &str) -> PathBuf {
     let prefix = target_dir().join("pinned").join(packages.replace(['/', '@', ' '], "_"));

@@ -1,10 +1,12 @@
 //! `cargo xtask ci`: everything that a change must pass.
 
+use std::process::Command;
+
 use anyhow::Result;
 use bridge_testkit::install;
 
-use crate::cargo::cargo;
-use crate::{prerequisites, shell, tidy};
+use crate::cargo::{ROOT, cargo};
+use crate::{docs, prerequisites, shell, tidy};
 
 pub fn run() -> Result<()> {
     prerequisites::rust_components()?;
@@ -16,5 +18,12 @@ pub fn run() -> Result<()> {
     shell::run(&mut cargo(&["fmt", "--all", "--check"]))?;
     shell::run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
     tidy::run()?;
+    docs::run(true)?;
+    let python = install::python_tools("linters", &["ruff==0.14.0", "mypy==1.18.2"]);
+    let lint =
+        |tool: &str, args: &[&str]| shell::run(Command::new(python.join(tool)).args(args).current_dir(ROOT));
+    lint("ruff", &["check", "--no-cache"])?;
+    lint("ruff", &["format", "--check", "--no-cache"])?;
+    lint("mypy", &["--strict", "--cache-dir=/dev/null", "examples/hermes_dsh_mcp.py"])?;
     shell::run(&mut cargo(&["test", "--workspace", "--locked"]))
 }

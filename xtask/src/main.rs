@@ -4,7 +4,10 @@ mod bench;
 mod cargo;
 mod ci;
 mod demo;
+mod docs;
+mod licences;
 mod prerequisites;
+mod release;
 mod shell;
 mod tidy;
 
@@ -20,6 +23,10 @@ enum Chore {
     Tidy,
     /// Fix a failing test through the bridge and a real Harness, with a scripted model
     Demo,
+    /// Write the reference pages from the code
+    Docs,
+    /// Build, pack and try the release archive
+    Release,
     /// Time the bridge beside its peers
     #[command(disable_help_flag = true)]
     Bench {
@@ -32,6 +39,8 @@ fn main() -> anyhow::Result<()> {
     match Chore::parse() {
         Chore::Ci => ci::run(),
         Chore::Tidy => tidy::run(),
+        Chore::Docs => docs::run(false),
+        Chore::Release => release::run(),
         Chore::Demo => demo::run(),
         Chore::Bench { args } => bench::run(&args),
     }

@@ -21,7 +21,7 @@ const USES: &[(&str, &[&str])] = &[
     ("bridge-testkit", &[]),
 ];
 /// Never shipped, so they may use any `bridge-*` crate.
-const TOOLS: [&str; 2] = ["benches", "xtask"];
+const TOOLS: [&str; 3] = ["benches", "embed-example", "xtask"];
 const WITHOUT_TOKIO: [&str; 2] = ["bridge-core", "bridge-approvals"];
 const WITH_RMCP: [&str; 2] = ["bridge-mcp", "bridge-bin"];
 

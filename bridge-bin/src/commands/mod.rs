@@ -3,6 +3,7 @@
 mod approvals;
 pub mod call;
 pub mod diff;
+mod doctor;
 pub mod log;
 mod prompt;
 mod report;
@@ -10,7 +11,9 @@ pub mod run;
 pub mod search;
 pub mod serve;
 pub mod sessions;
+pub mod setup;
 mod status;
+mod stdio;
 mod stop;
 pub mod tasks;
 mod ui;
@@ -19,13 +22,14 @@ pub mod wait;
 use std::{path::PathBuf, process::ExitCode};
 
 use bridge_core::Failure;
+use serde_json::json;
 use tokio::runtime::Builder;
 
 use crate::{
     cli::{Cli, Command},
     failure,
     output::Output,
-    settings::Config,
+    settings::{Config, Settings},
 };
 
 const INSTALLING: &str = "Installing DeepSeek Harness. This happens once, and can take a few minutes.";
@@ -33,7 +37,7 @@ const INSTALLING: &str = "Installing DeepSeek Harness. This happens once, and ca
 type Outcome = Result<ExitCode, Failure>;
 
 pub fn execute(cli: Cli, output: Output) -> Outcome {
-    let config = Config::load(cli.config.as_deref())?;
+    let config = Config::load(cli.config.as_deref());
     // One thread for the server too: its own work per call is less than waking another thread costs.
     // Whatever can take long runs on the blocking pool.
     let runtime = Builder::new_current_thread()
@@ -41,7 +45,23 @@ pub fn execute(cli: Cli, output: Output) -> Outcome {
         .build()
         .map_err(failure::system("starting the runtime"))?;
     let outcome = runtime.block_on(async {
+        let config = match cli.command {
+            Command::Doctor => return doctor::execute(config, output).await,
+            Command::Reference => {
+                let reference =
+                    json!({"tools": bridge_mcp::listing(), "settings": bridge_mcp::schema_of::<Settings>()});
+                Output { json: true }.show(&reference, |_| String::new());
+                return Ok(exit_code(true));
+            }
+            Command::Completions { shell } => return completions(shell),
+            _ => config?,
+        };
         match cli.command {
+            Command::Doctor | Command::Reference | Command::Completions { .. } => {
+                unreachable!("they need no settings, and have returned")
+            }
+            Command::Setup(args) => setup::execute(args, &config, output).await,
+            Command::Stdio => stdio::execute(&config).await,
             Command::Serve(args) => serve::execute(args, config).await,
             Command::Stop => stop::execute(&config, output).await,
             Command::Status => status::execute(&config, output).await,
@@ -62,6 +82,14 @@ pub fn execute(cli: Cli, output: Output) -> Outcome {
     });
     runtime.shutdown_background();
     outcome
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let (mut command, mut script) = (<Cli as clap::CommandFactory>::command(), Vec::new());
+    clap_complete::generate(shell, &mut command, env!("CARGO_BIN_NAME"), &mut script);
+    // A reader that has gone has all that it wants.
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), &script);
+    Ok(exit_code(true))
 }
 
 fn exit_code(success: bool) -> ExitCode {

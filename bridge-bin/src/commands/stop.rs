@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_millis(5);
 
 pub async fn execute(config: &Config, output: Output) -> Outcome {
     let state = StateDir(config.state_dir());
-    let Some(pid) = state.server_pid() else {
+    if !end_server(config).await? {
         let ended = end_leftover(config, state).await?;
         let mut reply = json!({"stopped": false});
         if let Some(pid) = ended {
@@ -28,7 +28,15 @@ pub async fn execute(config: &Config, output: Output) -> Outcome {
             None => "No server is running.".into(),
         });
         return Ok(exit_code(true));
-    };
+    }
+    output.show(&json!({"stopped": true}), |_| "Stopped.".into());
+    Ok(exit_code(true))
+}
+
+/// Returns whether there was one.
+pub async fn end_server(config: &Config) -> Result<bool, Failure> {
+    let state = StateDir(config.state_dir());
+    let Some(pid) = state.server_pid() else { return Ok(false) };
     let not_stopped = |why: &str| {
         Failure::new(
             "not-stopped",
@@ -49,8 +57,7 @@ pub async fn execute(config: &Config, output: Output) -> Outcome {
         }
         tokio::time::sleep(POLL).await;
     }
-    output.show(&json!({"stopped": true}), |_| "Stopped.".into());
-    Ok(exit_code(true))
+    Ok(true)
 }
 
 /// Holds the lock, so that no server starts and adopts the Harness that is being ended.

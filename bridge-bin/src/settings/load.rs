@@ -56,6 +56,11 @@ impl Config {
         self.settings.state_dir.as_ref().unwrap_or(&self.places.state_dir)
     }
 
+    /// Variables for a managed Harness, such as its API key.
+    pub fn harness_env_file(&self) -> PathBuf {
+        self.places.settings_dir.join("harness.env")
+    }
+
     pub fn harness_home(&self) -> &Path {
         self.settings.harness.home.as_ref().unwrap_or(&self.places.dsh_home)
     }
@@ -73,12 +78,25 @@ fn read(file: impl Read, path: &Path, home: &Path) -> Result<Settings, Failure> 
             "save them as UTF-8 text",
         )
     })?;
+    let text = without_plugin_frame(text);
     let parsed: Option<Settings> =
         serde_saphyr::from_str(&text).map_err(|error| explain(&error, path, &text))?;
     let mut settings = parsed.unwrap_or_default();
     check(&settings).map_err(|why| invalid(path.display(), why))?;
     resolve_paths(&mut settings, path.parent().unwrap_or(path), home);
     Ok(settings)
+}
+
+/// The Node plugin's settings sit under a `config:` line, which people paste along. Blanking it keeps the
+/// line numbers, and YAML does not mind the indent that is left.
+fn without_plugin_frame(text: String) -> String {
+    let content = |line: &str| line.split('#').next().unwrap_or_default().trim().to_owned();
+    let mut lines: Vec<_> = text.lines().collect();
+    match lines.iter_mut().find(|line| !content(line).is_empty()) {
+        Some(first) if content(first) == "config:" => *first = "",
+        _ => return text,
+    }
+    lines.join("\n")
 }
 
 fn invalid(place: impl Display, why: impl Display) -> Failure {

@@ -20,47 +20,75 @@ pub use load::Config;
 pub use secrets::{AuthToken, Link};
 
 /// The settings file. Serializing it hides the secrets.
-#[derive(Clone, Hash, Deserialize, Serialize)]
+#[derive(Clone, Hash, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
+    /// The address to listen on.
     pub host: String,
+    /// 0 picks a free one.
     #[serde(deserialize_with = "number")]
     pub port: u16,
+    /// With false, only `stdio` and the command line can reach the bridge.
     pub http: bool,
+    /// The bearer token. By default it is generated, and kept in the file `token` in the state folder.
+    #[schemars(with = "String")]
     pub auth_token: AuthToken,
+    /// `Host` values to accept besides loopback.
     #[serde(deserialize_with = "null_as_default")]
+    #[schemars(with = "Vec<String>")]
     pub allowed_hosts: Vec<AllowedHost>,
+    /// `Origin` values to accept besides loopback.
     #[serde(deserialize_with = "null_as_default")]
+    #[schemars(with = "Vec<String>")]
     pub allowed_origins: Vec<AllowedOrigin>,
+    /// If set, tasks and the file tools work only inside these folders. The first is the default folder.
     #[serde(deserialize_with = "null_as_default")]
     pub workspace_roots: Vec<PathBuf>,
+    /// Offer `fs_write`.
     pub enable_fs_write: bool,
+    /// More names for the file tools to hide and refuse.
     #[serde(deserialize_with = "null_as_default")]
     pub deny_globs: Vec<String>,
+    /// The tier of a task that names none. By default `workspace-write`, or a lower `maxSandbox`.
     pub default_sandbox: Option<SandboxMode>,
+    /// The widest tier. It binds tasks, `set_policy`, continued sessions and escalations.
     pub max_sandbox: SandboxMode,
+    /// `web` relays the requests of every session, `builtin` those of the bridge's tasks, and `off` refuses the tasks' at once.
     pub approvals_bridge: ApprovalsMode,
+    /// When a task's unanswered approval is rejected.
     #[serde(deserialize_with = "number")]
     pub approval_timeout_ms: NonZeroU64,
+    /// When a task's unanswered question is declined.
     #[serde(deserialize_with = "number")]
     pub question_timeout_ms: NonZeroU64,
+    /// By default Harness's own.
     pub provider: Option<String>,
+    /// `provider/model`, or a model id. By default Harness's own.
     pub model: Option<String>,
+    /// By default Harness's own. `preset_set` overrides it.
     pub preset: Option<String>,
+    /// How many tasks run at once.
     #[serde(deserialize_with = "number")]
     pub max_agents: NonZeroUsize,
+    /// How many tasks may be unfinished.
     #[serde(deserialize_with = "number")]
     pub max_queue: NonZeroUsize,
+    /// How long a finished task is kept. One with an unapplied worktree stays.
     #[serde(deserialize_with = "number")]
     pub task_ttl_ms: NonZeroU64,
+    /// The default wait of `agent_run` and `task_wait`, at most an hour.
     #[serde(deserialize_with = "number")]
     pub wait_ms: u64,
+    /// The time budget of a task that names none.
     #[serde(deserialize_with = "number")]
     pub task_timeout_ms: NonZeroU64,
+    /// How long each check may run.
     #[serde(deserialize_with = "number")]
     pub check_timeout_ms: NonZeroU64,
+    /// Receivers of signed events. See [Hermes](HERMES.md#waking-hermes).
     #[serde(deserialize_with = "null_as_default")]
     pub webhooks: Vec<webhook::Webhook>,
+    /// By default `~/.local/state/hermes-dsh-bridge`.
     pub state_dir: Option<PathBuf>,
     #[serde(deserialize_with = "null_as_default")]
     pub harness: HarnessSettings,
@@ -110,15 +138,22 @@ impl Settings {
     }
 }
 
-#[derive(Clone, Hash, Deserialize, Serialize)]
+#[derive(Clone, Hash, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HarnessSettings {
+    /// By default the `dsh` on `PATH`.
     pub command: Option<PathBuf>,
+    /// By default `$DSH_HOME`, else `~/.dsh`.
     pub home: Option<PathBuf>,
+    /// More arguments for `dsh web`. Put no secret here.
     #[serde(deserialize_with = "null_as_default")]
     pub args: Vec<String>,
+    /// Attach to a running Harness, by the link that `dsh web` prints.
+    #[schemars(with = "Option<String>")]
     pub url: Option<Link>,
+    /// With no `dsh` found, install the makers' package 0.2.1rc2 under the state folder.
     pub install: bool,
+    /// With this many idle agents, a managed Harness is restarted once its tasks have ended. That ends leftover background commands.
     #[serde(deserialize_with = "number")]
     pub max_idle_agents: NonZeroUsize,
 }

@@ -5,12 +5,17 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::secrets::{HIDDEN, Link, Secret};
 
-#[derive(Clone, Hash, Deserialize, Serialize)]
+#[derive(Clone, Hash, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     #[serde(serialize_with = "origin_only")]
+    /// Where events are posted.
+    #[schemars(with = "String")]
     url: Link,
+    /// The key that signs them.
+    #[schemars(with = "String")]
     pub secret: Secret,
+    /// By default all.
     events: Option<Vec<EventType>>,
 }
 

@@ -44,6 +44,7 @@ async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failur
             (models, presets) = (found.0.ok(), found.1.ok());
         }
     }
+    let has_api_key = models.as_ref().map(|models| !models.available.is_empty());
     let (provider, model) = models.map(|models| (models.default.provider, models.default.model)).unzip();
     let (load, settings) = (bridge.tasks.load(), bridge.tasks.settings());
     Ok(json!({
@@ -52,6 +53,7 @@ async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failur
         "provider": settings.provider.clone().or(provider),
         "model": settings.model.clone().or(model),
         "preset": bridge.tasks.own_preset()?.map(|(preset, _)| preset).or(presets.map(|presets| presets.default)),
+        "hasApiKey": has_api_key,
         "agentsLive": load.agents_live,
         "queueActive": load.queue_active,
         "sandboxPolicy": {

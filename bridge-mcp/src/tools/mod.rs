@@ -49,6 +49,11 @@ pub struct Bridge {
 #[derive(Deserialize, JsonSchema)]
 struct NoArguments {}
 
+/// What `tools/list` gives when every tool is offered.
+pub fn listing() -> Value {
+    all(true).into_iter().map(|tool| serde_json::json!(tool.listing)).collect()
+}
+
 /// Every tool, in the order in which they are listed.
 pub(crate) fn all(may_write_files: bool) -> Vec<Tool> {
     [
@@ -87,7 +92,7 @@ mod tests {
 
     #[test]
     fn listing() {
-        let listing: Vec<_> = all(true).into_iter().map(|tool| tool.listing).collect();
-        insta::assert_snapshot!(serde_json::to_string_pretty(&listing).unwrap());
+        assert!(serde_json::json!({"tools": super::listing()}).to_string().len() <= 16_000);
+        insta::assert_snapshot!(serde_json::to_string_pretty(&super::listing()).unwrap());
     }
 }

@@ -5,7 +5,7 @@ mod trace;
 mod watch;
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -22,8 +22,9 @@ use tokio::sync::{Notify, oneshot};
 
 pub use self::pending::{Pending, PendingId};
 use self::trace::Outcome;
-use crate::{ApprovalsMode, shared::Shared};
+use crate::{AUDIT, ApprovalsMode, shared::Shared};
 
+const AUDITED_ARGUMENTS_SIZE: usize = 8000;
 const RECENT_REQUESTS: usize = 256;
 
 #[derive(Default)]
@@ -37,10 +38,19 @@ struct State {
     machine: Approvals<Pending, Vec<Reply>>,
     /// The answers under way, and who waits for each one's receipt.
     answering: HashMap<String, (Answer<Vec<Reply>>, oneshot::Sender<Receipt>)>,
-    watched: HashSet<String>,
+    /// The requests whose end has yet to show in the log.
+    watched: HashMap<String, Trail>,
     /// The newest requests of tasks, so that a late answer can still be given its task.
     recent: VecDeque<(String, TaskId)>,
     effects: Vec<Effect<Vec<Reply>>>,
+}
+
+/// What the audit record needs of a request, which the machine forgets as soon as it is withdrawn.
+#[derive(Default)]
+struct Trail {
+    pending: Option<Pending>,
+    /// The last answer that the bridge sent, and on whose account.
+    sent: Option<(Answer<Vec<Reply>>, &'static str)>,
 }
 
 impl Relay {
@@ -59,7 +69,9 @@ impl Relay {
         let mut state = self.state.lock();
         state.recent.truncate(RECENT_REQUESTS);
         task.into_iter().for_each(|task| state.recent.push_front((id.to_owned(), task.clone())));
-        state.watched.insert(id.to_owned())
+        let is_new = !state.watched.contains_key(id);
+        state.watched.entry(id.to_owned()).or_default();
+        is_new
     }
 
     /// An undecided request.
@@ -120,9 +132,30 @@ fn settle(shared: &Arc<Shared>, id: &str, outcome: Outcome) {
             Outcome::Answered => state.answering.get(id).map(|(answer, _)| answer.clone()),
             Outcome::Withdrawn => None,
         };
-        state.watched.remove(id);
+        state.watched.remove(id).into_iter().for_each(|trail| audit(trail, decision.as_ref()));
         state.effects.extend(state.machine.decide(id, decision.as_ref()));
     });
+}
+
+fn audit(Trail { pending, sent }: Trail, decision: Option<&Answer<Vec<Reply>>>) {
+    let Some(pending) = pending else { return };
+    let outcome = match decision {
+        Some(Answer::Allow) => "allowed-once",
+        Some(Answer::Refuse) => "rejected",
+        Some(Answer::Reply(_)) => "answered",
+        None => "withdrawn",
+    };
+    tracing::info!(
+        target: AUDIT,
+        event = if matches!(pending.id, PendingId::Approval(_)) { "approval" } else { "question" },
+        id = pending.id.as_str(),
+        session = pending.session_id.as_str(),
+        task = pending.task_id.as_ref().map(TaskId::as_str),
+        tool = pending.tool_name.as_deref(),
+        args = &*bridge_core::text::cut_middle(&pending.whole_args, AUDITED_ARGUMENTS_SIZE),
+        outcome,
+        by = sent.filter(|(answer, _)| decision == Some(answer)).map_or("elsewhere", |(_, by)| by),
+    );
 }
 
 /// Applies an input and the time, shows the tasks what is now pending, and performs the effects.
@@ -140,6 +173,8 @@ fn change<T>(shared: &Arc<Shared>, input: impl FnOnce(&mut State, Millis) -> T) 
                 _ = state.answering.remove(&id).map(|(_, tell)| tell.send(receipt))
             }
             Effect::Send { id, answer } => {
+                let by = if state.answering.contains_key(&id) { "caller" } else { "timeout or settings" };
+                state.watched.entry(id.clone()).and_modify(|trail| trail.sent = Some((answer.clone(), by)));
                 let answer = match answer {
                     Answer::Allow => harness::Answer::AllowOnce,
                     Answer::Reply(replies) => harness::Answer::Replies(replies),

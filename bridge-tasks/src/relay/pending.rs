@@ -27,7 +27,7 @@ pub struct Pending {
     pub session_id: SessionId,
     /// The task that asks, if it is one of the bridge's.
     pub task_id: Option<TaskId>,
-    tool_name: Option<String>,
+    pub(super) tool_name: Option<String>,
     /// The call's real arguments, from the session's log.
     args: Option<Value>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]

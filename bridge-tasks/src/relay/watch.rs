@@ -91,6 +91,7 @@ fn open(shared: &Arc<Shared>, request: &Request, task: Option<&TaskId>, trace: &
     let (id, session, deadline) =
         (request.id.clone(), request.session.to_string(), expires_at.map(Timestamp::as_millisecond));
     super::change(shared, |state, _| {
+        state.watched.entry(id.clone()).and_modify(|trail| trail.pending = Some(detail.clone()));
         state.machine.ask(bridge_approvals::Request { id, session, kind, deadline, detail })
     });
 }

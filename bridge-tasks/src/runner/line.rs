@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bridge_core::{
-    Event, SessionId,
+    Event, EventKind, SandboxMode, SessionId,
     harness::{Delivery, Following},
 };
 use futures::{StreamExt, stream::BoxStream};
 
 use super::{Runner, Setback};
-use crate::turns::Turns;
+use crate::{AUDIT, turns::Turns};
 
 /// A waiting message starts its turn within milliseconds, unless the queue has stalled.
 pub const STALL: Duration = Duration::from_secs(1);
@@ -44,7 +44,12 @@ impl Runner {
             () = self.controls.receive() => return Ok(true),
             () = tokio::time::sleep(patience) => return Ok(false),
         };
-        self.fold(&event.ok_or_else(|| Setback::Disconnected("the session's events ended".into()))?);
+        let event = event.ok_or_else(|| Setback::Disconnected("the session's events ended".into()))?;
+        if let EventKind::Sandbox(tier) = event.kind {
+            let (session, to) = (line.session.as_str(), tier.map(SandboxMode::as_str));
+            tracing::info!(target: AUDIT, event = "tier", session, task = %self.record.id, to, by = "seen in Harness");
+        }
+        self.fold(&event);
         Ok(true)
     }
 

@@ -24,7 +24,7 @@ pub struct Webhook {
 }
 
 /// What a webhook can be told of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum EventType {
     #[serde(rename = "task.done")]

@@ -26,10 +26,8 @@ pub async fn listen(settings: &Settings, state: StateDir<'_>) -> Result<Option<P
     if !settings.http {
         return Ok(None);
     }
-    let refused = |error| cannot_listen(settings, &error);
-    let host = settings.host.trim_matches(['[', ']']);
-    let listener = TcpListener::bind((host, settings.port)).await.map_err(refused)?;
-    let address = reachable(listener.local_addr().map_err(refused)?);
+    let listener = bind(settings).await?;
+    let address = reachable(listener.local_addr().map_err(|error| cannot_listen(settings, &error))?);
     let token = match &settings.auth_token.0 {
         Some(token) => token.clone(),
         None => {
@@ -40,6 +38,11 @@ pub async fn listen(settings: &Settings, state: StateDir<'_>) -> Result<Option<P
     hosts.extend(address.to_string().try_into().ok());
     let access = Access { token, hosts, origins: settings.allowed_origins.clone() };
     Ok(Some(Port { listener, access, url: format!("http://{address}{}", bridge_mcp::PATH) }))
+}
+
+pub async fn bind(settings: &Settings) -> Result<TcpListener, Failure> {
+    let host = settings.host.trim_matches(['[', ']']);
+    TcpListener::bind((host, settings.port)).await.map_err(|error| cannot_listen(settings, &error))
 }
 
 fn reachable(mut address: SocketAddr) -> SocketAddr {

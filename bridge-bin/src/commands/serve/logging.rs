@@ -1,22 +1,65 @@
-//! The server's log, on standard error.
+//! The server's log on standard error, the audit record, and keeping log files bounded.
 
-use std::io::{IsTerminal, stderr};
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal, stderr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use bridge_core::Failure;
+use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+use crate::state::{LOG, StateDir};
 
 /// Targets match by prefix, so this is the bridge's own crates and no library.
 const DEFAULT: &str = "hermes_dsh_bridge=info,bridge_=info";
+const AUDIT_LOG: &str = "audit.log";
+const MAX_LOG_BYTES: u64 = 8 << 20;
+const TRIM_EVERY: Duration = Duration::from_secs(30);
 
-pub fn start() -> Result<(), Failure> {
+pub fn start(state: StateDir) -> Result<(), Failure> {
     let wanted = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
     let wanted = wanted.as_deref().unwrap_or(DEFAULT);
-    // rmcp logs whole requests, so it stays off unless it is asked for by name.
-    let filter: Targets = format!("rmcp=off,{wanted}").parse().map_err(|error| {
-        Failure::new("invalid-settings", "invalid RUST_LOG", wanted, error, "use a level, such as debug")
-    })?;
+    // rmcp logs whole requests, and the audit record holds commands, so they stay off unless asked for by name.
+    let filter: Targets =
+        format!("rmcp=off,{}=off,{wanted}", bridge_tasks::AUDIT).parse().map_err(|error| {
+            Failure::new("invalid-settings", "invalid RUST_LOG", wanted, error, "use a level, such as debug")
+        })?;
     let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let lines = if stderr().is_terminal() { lines } else { lines.with_ansi(false) };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    let audit = fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_level(false)
+        .with_target(false)
+        .with_writer(state.open(AUDIT_LOG)?);
+    let audited = Targets::new().with_target(bridge_tasks::AUDIT, Level::INFO);
+    tracing_subscriber::registry().with(lines.with_filter(filter)).with(audit.with_filter(audited)).init();
+    Ok(())
+}
+
+/// Runs for as long as the server does.
+pub async fn keep_bounded(state_dir: PathBuf) {
+    loop {
+        for name in [LOG, AUDIT_LOG, "harness/dsh.log"] {
+            match rotate(&state_dir.join(name)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    tracing::warn!(%error, name, "cannot rotate a log")
+                }
+                _ => {}
+            }
+        }
+        tokio::time::sleep(TRIM_EVERY).await;
+    }
+}
+
+/// Copies and truncates, since other processes hold these files open, for appending.
+fn rotate(log: &Path) -> io::Result<()> {
+    if log.metadata()?.len() > MAX_LOG_BYTES {
+        fs::copy(log, log.with_added_extension("1"))?;
+        File::options().write(true).open(log)?.set_len(0)?;
+    }
     Ok(())
 }

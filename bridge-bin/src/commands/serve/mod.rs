@@ -1,6 +1,6 @@
 //! `serve`: the server's life, from the lock to a clean stop.
 
-mod http;
+pub(super) mod http;
 mod logging;
 pub(super) mod wiring;
 
@@ -34,7 +34,7 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     if args.detached {
         detach::leave_terminal()?;
     }
-    logging::start()?;
+
     let stop_signal = stop_signal()?;
     // Taken before the flags apply, because other commands see only the file.
     let fingerprint = Fingerprint::of(&config.settings);
@@ -45,6 +45,8 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     let state = StateDir(config.state_dir());
     state.create()?;
     state.claim()?;
+    logging::start(state)?;
+    tokio::spawn(logging::keep_bounded(state.0.to_owned()));
     state.withdraw();
     let port = http::listen(&config.settings, state).await?;
     let jail = wiring::jail(&config)?;

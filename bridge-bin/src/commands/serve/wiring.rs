@@ -12,10 +12,11 @@ use bridge_mcp::Bridge;
 use bridge_sessions::History;
 use bridge_tasks::{Tasks, refusal};
 
-use crate::settings::{Config, Link};
+use crate::{
+    env_file,
+    settings::{Config, Link},
+};
 
-/// Where Hermes keeps the bridge's token.
-const HERMES_TOKEN_VARIABLE: &str = "MCP_DSH_API_KEY";
 /// A shorter secret could be part of an unrelated value by chance.
 const MIN_EMBEDDED_SECRET: usize = 16;
 
@@ -27,6 +28,11 @@ pub fn launch(config: &Config) -> Launch {
         args: harness.args.clone(),
         install: harness.install,
         state_dir: config.state_dir().join("harness"),
+        env: env_file::read(&config.harness_env_file())
+            .into_iter()
+            .filter(|(name, _)| std::env::var_os(name).is_none_or(|inherited| inherited.is_empty()))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
         ..Launch::default()
     }
 }
@@ -48,7 +54,7 @@ pub fn hidden_env(config: &Config, token: Option<&str>) -> Vec<String> {
     };
     let holders = std::env::vars_os()
         .filter(|(_, value)| secrets.iter().any(|secret| holds(&value.to_string_lossy(), secret)));
-    holders.filter_map(|(name, _)| name.into_string().ok()).chain([HERMES_TOKEN_VARIABLE.into()]).collect()
+    holders.filter_map(|(name, _)| name.into_string().ok()).chain([env_file::HERMES_TOKEN.into()]).collect()
 }
 
 pub fn jail(config: &Config) -> Result<Jail, Failure> {

@@ -1,0 +1,112 @@
+//! `setup hermes`.
+
+use std::{path::PathBuf, time::Duration};
+
+use bridge_core::Failure;
+use serde_json::{Value, json};
+
+use super::{edit::Edit, own_command, place_variables, systemd, yaml};
+use crate::{
+    client::Client,
+    commands::{INSTALLING, stop},
+    env_file::{API_KEY, HERMES_TOKEN},
+    failure, output,
+    settings::Config,
+    state::StateDir,
+};
+
+const SKILL: &str = include_str!("../../../assets/SKILL.md");
+
+fn config_file(config: &Config) -> PathBuf {
+    config.places.hermes_home.join("config.yaml")
+}
+
+/// Our entry in Hermes's settings; null if it has none.
+pub fn entry(config: &Config) -> Result<Value, String> {
+    let text = std::fs::read_to_string(config_file(config)).unwrap_or_default();
+    Ok(yaml::parse(&text)?[yaml::SERVERS][yaml::SERVER].clone())
+}
+
+/// Where Hermes finds the server's port.
+pub fn url(config: &Config) -> Result<String, Failure> {
+    let settings = &config.settings;
+    if !settings.http || settings.port == 0 {
+        let fix = "set a fixed port in the settings, or leave out --http";
+        return Err(Failure::new("no-port", "cannot connect over", "HTTP", "the settings name no port", fix));
+    }
+    let host = match settings.host.trim_matches(['[', ']']) {
+        "0.0.0.0" => "127.0.0.1".to_owned(),
+        "::" => "[::1]".to_owned(),
+        host if host.contains(':') => format!("[{host}]"),
+        host => host.to_owned(),
+    };
+    Ok(format!("http://{host}:{}{}", settings.port, bridge_mcp::PATH))
+}
+
+pub fn edits(config: &Config, http: bool, print: bool) -> Result<Vec<Edit>, Failure> {
+    let (home, state) = (&config.places.hermes_home, StateDir(config.state_dir()));
+    let mut edits = Vec::new();
+    let mut connection = if http {
+        let url = url(config)?;
+        let token = match &config.settings.auth_token.0 {
+            Some(token) => token.clone(),
+            None if print => String::new(),
+            None => state.create().and_then(|()| state.token())?,
+        };
+        edits.push(Edit::of_variables(home.join(".env"), &[(HERMES_TOKEN.into(), token)])?);
+        json!({"url": url, "headers": {"Authorization": format!("Bearer ${{{HERMES_TOKEN}}}")}})
+    } else {
+        let command = own_command(config, "stdio")?;
+        let env: Value = place_variables().collect();
+        json!({"command": command[0], "args": command[1..], "env": env})
+    };
+    let connection = connection.as_object_mut().map(std::mem::take).unwrap_or_default();
+
+    let path = config_file(config);
+    let refused = |why| {
+        let fix = "correct it, or paste in by hand what `setup hermes --print` shows";
+        Failure::new("hermes-config", "cannot edit", path.display(), why, fix)
+    };
+    let shown = yaml::with_entry("", &connection).map_err(refused)?;
+    edits.push(Edit::new(path.clone(), shown, |old| {
+        if print { Ok(old.into()) } else { yaml::with_entry(old, &connection).map_err(refused) }
+    })?);
+
+    let wait = own_command(config, "wait")?;
+    let wait = shlex::try_join(wait.iter().map(String::as_str))
+        .map_err(failure::system("quoting this program's path"))?;
+    edits.push(Edit::of_whole_file(
+        home.join("skills/dsh/SKILL.md"),
+        SKILL.replace("hermes-dsh-bridge wait", &wait),
+    )?);
+    Ok(edits)
+}
+
+/// Starts the server and Harness, and returns the steps that only the user can take.
+pub async fn try_out(config: &Config, http: bool, key_is_new: bool) -> Result<Vec<String>, Failure> {
+    if key_is_new {
+        stop::end_server(config).await?;
+    }
+    let (client, mut told) = (Client::starting(config).await?, false);
+    let status = loop {
+        let status = client.call("status_get", json!({})).await?;
+        match status["harness"]["state"].as_str() {
+            Some("installing") if !std::mem::replace(&mut told, true) => output::note(INSTALLING),
+            Some("installing" | "starting") => tokio::time::sleep(Duration::from_millis(100)).await,
+            _ => break status,
+        }
+    };
+    let mut remaining = Vec::new();
+    remaining
+        .extend(status["harness"]["error"].as_str().map(|error| format!("get Harness running. {error}")));
+    if status["hasApiKey"] == false {
+        remaining.push(format!("give Harness its API key. Run this command again with {API_KEY} set."));
+    }
+    if http && !systemd::is_enabled(config) {
+        remaining.push(format!(
+            "start the server after each reboot. Run `hermes-dsh-bridge setup systemd`, then {}",
+            systemd::ENABLE
+        ));
+    }
+    Ok(remaining)
+}

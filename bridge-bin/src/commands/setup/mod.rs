@@ -1,0 +1,135 @@
+//! `setup`: connecting Hermes, and keeping the server running.
+
+mod edit;
+pub(super) mod hermes;
+mod systemd;
+mod yaml;
+
+use std::path::Path;
+
+use bridge_core::Failure;
+use serde_json::json;
+
+use self::edit::Edit;
+use super::{Outcome, exit_code};
+use crate::{
+    env_file::{self, API_KEY},
+    failure,
+    output::{Output, items, plain},
+    settings::Config,
+};
+
+/// These decide where things are, and neither Hermes nor systemd passes them all on.
+const PLACE_VARIABLES: [&str; 4] = ["DSH_HOME", "HERMES_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    target: Target,
+    /// Show what would be written, and change nothing
+    #[arg(long, global = true)]
+    print: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Target {
+    /// Register the bridge with Hermes, install its skill, and keep Harness's API key; safe to repeat
+    Hermes {
+        /// Connect over HTTP with a token. By default Hermes uses `stdio`, which starts the server itself
+        #[arg(long)]
+        http: bool,
+    },
+    /// Write a systemd user unit that starts the server at login
+    Systemd,
+}
+
+pub async fn execute(Args { target, print }: Args, config: &Config, output: Output) -> Outcome {
+    let mut edits = match target {
+        Target::Hermes { http } => hermes::edits(config, http, print)?,
+        Target::Systemd => vec![systemd::unit(config)?],
+    };
+    let key = keep_api_key(config)?;
+    let key_is_new = key.as_ref().is_some_and(Edit::changes);
+    edits.extend(key);
+    if print {
+        let files: Vec<_> = edits
+            .iter()
+            .map(|edit| json!({"path": edit.path.to_string_lossy(), "text": edit.shown}))
+            .collect();
+        output.show(&json!({"files": files}), |plan| {
+            let file = |file| format!("# {}\n{}", plain(&json!(file)["path"]), plain(&json!(file)["text"]));
+            items(&plan["files"]).iter().map(file).collect::<Vec<_>>().join("\n")
+        });
+        return Ok(exit_code(true));
+    }
+
+    let files: Vec<_> = edits
+        .iter()
+        .map(|edit| json!({"path": edit.path.to_string_lossy(), "changed": edit.changes()}))
+        .collect();
+    edits.iter().try_for_each(Edit::apply)?;
+    let remaining = match target {
+        Target::Hermes { http } => hermes::try_out(config, http, key_is_new).await?,
+        Target::Systemd => vec![systemd::ENABLE.to_owned()],
+    };
+    output.show(&json!({"files": files, "remaining": remaining}), |done| {
+        let file = |file: &serde_json::Value| {
+            format!(
+                "{} {}",
+                if file["changed"] == true { "wrote    " } else { "unchanged" },
+                plain(&file["path"])
+            )
+        };
+        let mut lines: Vec<_> = items(&done["files"]).iter().map(file).collect();
+        lines.extend(remaining.iter().map(|step| format!("\nStill to do: {step}")));
+        lines.extend(
+            remaining
+                .is_empty()
+                .then(|| "\nReady. Start Hermes and ask it to delegate a coding task.".into()),
+        );
+        lines.join("\n")
+    });
+    Ok(exit_code(true))
+}
+
+/// A server that Hermes or systemd starts gets none of this shell's variables, so Harness's go in a file.
+fn keep_api_key(config: &Config) -> Result<Option<Edit>, Failure> {
+    let path = config.harness_env_file();
+    let in_shell = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let mut variables: Vec<_> =
+        in_shell.filter(|(name, value)| name.starts_with("DEEPSEEK_") && !value.is_empty()).collect();
+    if !variables.iter().any(|(name, _)| name == API_KEY) && env_file::get(&path, API_KEY).is_none() {
+        variables.extend(
+            env_file::get(&config.places.hermes_home.join(".env"), API_KEY).map(|key| (API_KEY.into(), key)),
+        );
+    }
+    if variables.is_empty() || config.settings.harness.url.is_some() {
+        return Ok(None);
+    }
+    Edit::of_variables(path, &variables).map(Some)
+}
+
+/// The command line that runs this binary with these settings, from any folder.
+fn own_command(config: &Config, subcommand: &str) -> Result<Vec<String>, Failure> {
+    let text = |path: &Path| {
+        let refused =
+            || Failure::new("invalid-path", "cannot use", path.display(), "its name is not UTF-8", "move it");
+        path.to_str().map(str::to_owned).ok_or_else(refused)
+    };
+    let mut words = vec![
+        text(&std::env::current_exe().map_err(failure::system("finding this program"))?)?,
+        subcommand.into(),
+    ];
+    if let Some(file) = &config.file {
+        words.extend(["--config".into(), text(file)?]);
+    }
+    Ok(words)
+}
+
+fn place_variables() -> impl Iterator<Item = (&'static str, String)> {
+    let value = |name| std::path::absolute(std::env::var_os(name)?).ok()?.into_os_string().into_string().ok();
+    PLACE_VARIABLES.into_iter().filter_map(move |name| {
+        Some((name, std::env::var(name).ok().filter(|given| given.starts_with('~')).or_else(|| value(name))?))
+    })
+}

@@ -1,0 +1,152 @@
+//! `stdio`: MCP on standard input and output, relayed message by message to the one server.
+//!
+//! The relay holds no state, so any number can run, tasks outlive it, and it outlives a restart of the server.
+
+use std::{cell::RefCell, collections::HashMap, error::Error, io::Write};
+
+use bridge_core::Failure;
+use futures::{
+    StreamExt,
+    future::{AbortHandle, abortable},
+    stream,
+};
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin};
+
+use super::{Outcome, exit_code};
+use crate::{
+    client::{self, Client},
+    detach,
+    settings::Config,
+};
+
+const PARSE_ERROR: i32 = -32700;
+const INTERNAL_ERROR: i32 = -32603;
+
+pub async fn execute(config: &Config) -> Outcome {
+    Client::starting(config).await?;
+    let lines = stream::unfold(BufReader::new(tokio::io::stdin()), async |mut input| {
+        Some((next_line(&mut input).await?, input))
+    });
+    let calls = RefCell::new(HashMap::<String, AbortHandle>::new());
+    let relay_one = async |line: Vec<u8>| {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        let message = match serde_json::from_slice::<Value>(line) {
+            _ if line.is_empty() => return,
+            _ if line.len() > bridge_mcp::MAX_BODY_BYTES => {
+                return fail(&Value::Null, PARSE_ERROR, "the message is over 32 MiB");
+            }
+            Ok(message) => message,
+            Err(error) => {
+                return fail(&Value::Null, PARSE_ERROR, &format!("the message is not JSON: {error}"));
+            }
+        };
+        match message["method"].as_str() {
+            // A client's heartbeat must not start a server that the user has stopped.
+            Some("ping") => write(&json!({"jsonrpc": "2.0", "id": message["id"], "result": {}})),
+            Some("notifications/cancelled") => {
+                calls
+                    .borrow()
+                    .get(&message["params"]["requestId"].to_string())
+                    .into_iter()
+                    .for_each(AbortHandle::abort);
+            }
+            _ => {
+                let (call, handle) = abortable(relay(config, &message));
+                calls.borrow_mut().insert(message["id"].to_string(), handle);
+                let _ = call.await;
+                calls.borrow_mut().remove(&message["id"].to_string());
+            }
+        }
+    };
+    lines.for_each_concurrent(None, relay_one).await;
+    Ok(exit_code(true))
+}
+
+/// Of a line that is too long, only enough is kept to tell so.
+async fn next_line(input: &mut BufReader<Stdin>) -> Option<Vec<u8>> {
+    let (mut line, mut rest) = (Vec::new(), Vec::new());
+    (&mut *input)
+        .take(bridge_mcp::MAX_BODY_BYTES as u64 + 8)
+        .read_until(b'\n', &mut line)
+        .await
+        .ok()
+        .filter(|size| *size > 0)?;
+    while !line.ends_with(b"\n") && !rest.ends_with(b"\n") {
+        rest.clear();
+        if (&mut *input).take(1 << 20).read_until(b'\n', &mut rest).await.ok()? == 0 {
+            break;
+        }
+    }
+    Some(line)
+}
+
+async fn relay(config: &Config, message: &Value) {
+    let Err(error) = exchange(config, message).await else { return };
+    let failure = error.downcast::<Failure>().map(|failure| *failure).unwrap_or_else(|_| {
+        let fix = "tasks are kept, so look in task_list before sending one again";
+        Failure::new("no-reply", "no reply from", "the bridge's server", "it stopped during the call", fix)
+    });
+    match message.get("id") {
+        // As a result: some errors make Hermes run the call again, and three make it drop the tools.
+        Some(id) if message["method"] == "tools/call" => {
+            let content = json!([{"type": "text", "text": json!(failure).to_string()}]);
+            write(&json!({"jsonrpc": "2.0", "id": id, "result": {"content": content}}));
+        }
+        Some(id) => fail(id, INTERNAL_ERROR, &failure.error),
+        None => {}
+    }
+}
+
+/// Writes the messages of the reply: one in JSON, or progress and then one in an event stream.
+async fn exchange(config: &Config, message: &Value) -> Result<(), Box<dyn Error>> {
+    detach::ensure_server(config).await?;
+    let mut reply = client::post(config.state_dir(), message).await?;
+    let is_stream = reply
+        .headers()
+        .get(http::header::CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+    let mut text = Vec::new();
+    while let Some(frame) = reply.frame().await {
+        text.extend(frame?.into_data().unwrap_or_default());
+        while let Some(end) = text.iter().position(|byte| is_stream && *byte == b'\n') {
+            let line: Vec<_> = text.drain(..=end).collect();
+            line.strip_prefix(b"data:")
+                .and_then(|data| serde_json::from_slice(data).ok())
+                .iter()
+                .for_each(write);
+        }
+    }
+    if is_stream || (text.is_empty() && reply.status().is_success()) {
+        return Ok(());
+    }
+    match serde_json::from_slice::<Value>(&text) {
+        Ok(answer) if answer.get("jsonrpc").is_some() => write(&answer),
+        Ok(refusal) => return Err(serde_json::from_value::<Failure>(refusal)?.into()),
+        Err(_) => {
+            let why = String::from_utf8_lossy(&text);
+            return Err(Failure::new(
+                "invalid-request",
+                "request refused",
+                reply.status(),
+                why,
+                "correct the message",
+            )
+            .into());
+        }
+    }
+    Ok(())
+}
+
+fn fail(id: &Value, code: i32, message: &str) {
+    write(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}));
+}
+
+fn write(message: &Value) {
+    // Some clients split lines at these two as well.
+    let line = message.to_string().replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029") + "\n";
+    if std::io::stdout().write_all(line.as_bytes()).is_err() {
+        std::process::exit(0);
+    }
+}
