@@ -17,7 +17,17 @@ use crate::{
 };
 
 const BINARY: &str = "hermes-dsh-bridge";
-const FILES: [&str; 5] = ["README.md", "README.zh-CN.md", "CHANGELOG.md", "LICENSE-APACHE", "LICENSE-MIT"];
+const CLIENT: &str = "examples/hermes_dsh_mcp.py";
+const FILES: [&str; 8] = [
+    "README.md",
+    "README.zh-CN.md",
+    "ARCHITECTURE.md",
+    "CONTRIBUTING.md",
+    "CHANGELOG.md",
+    "LICENSE-APACHE",
+    "LICENSE-MIT",
+    "docs",
+];
 const LIBRARIES: [&str; 5] =
     ["bridge-core", "bridge-fs-jail", "bridge-approvals", "bridge-sessions", "bridge-harness"];
 
@@ -27,19 +37,13 @@ pub fn run() -> Result<()> {
     let name = format!("{BINARY}-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
     let (staged, archive) = (dist.join(&name), format!("{name}.tar.gz"));
     let _ = fs::remove_dir_all(&dist);
-    ["completions", "skills/dsh"]
+    ["completions", "examples", "skills/dsh"]
         .into_iter()
         .try_for_each(|folder| fs::create_dir_all(staged.join(folder)))?;
     fs::copy(&built, staged.join(BINARY))?;
+    fs::copy(root.join(CLIENT), staged.join(CLIENT))?;
     fs::copy(root.join("bridge-bin/assets/SKILL.md"), staged.join("skills/dsh/SKILL.md"))?;
-    shell::run(
-        Command::new("cp")
-            .arg("-r")
-            .args(FILES)
-            .args(["docs", "ARCHITECTURE.md"])
-            .arg(&staged)
-            .current_dir(root),
-    )?;
+    shell::run(Command::new("cp").arg("-r").args(FILES).arg(&staged).current_dir(root))?;
     fs::write(staged.join("THIRD-PARTY-LICENSES"), crate::licences::of_dependencies()?)?;
     for (shell, file) in
         [("bash", BINARY.to_owned()), ("zsh", format!("_{BINARY}")), ("fish", format!("{BINARY}.fish"))]
