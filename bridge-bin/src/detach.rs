@@ -1,7 +1,7 @@
 //! Starts a server that outlives the command which needs it.
 
 use std::{
-    fs::File,
+    fs::{File, TryLockError},
     io::{Read, Seek, SeekFrom},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
@@ -29,7 +29,15 @@ pub async fn ensure_server(config: &Config) -> Result<(), Failure> {
     state.create()?;
     // Commands that race take turns, so that the log holds one start and its error is that one's own.
     let turn = state.open("start.lock")?;
-    turn.lock().map_err(failure::file("cannot lock the state folder", state.0))?;
+    // Never by blocking: the turn may be held by another call on this very thread.
+    while let Err(refusal) = turn.try_lock() {
+        match refusal {
+            TryLockError::WouldBlock => tokio::time::sleep(POLL).await,
+            TryLockError::Error(error) => {
+                return Err(failure::file("cannot lock the state folder", state.0)(error));
+            }
+        }
+    }
 
     let deadline = Instant::now() + PATIENCE;
     let mut started: Option<Started> = None;

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};
@@ -27,6 +28,8 @@ pub struct Hermes {
 pub struct HermesRun {
     /// The names of the tools offered, Hermes's own included.
     pub tools: Vec<String>,
+    /// The system prompt.
+    pub system: String,
     /// Each tool result, in order and byte for byte.
     pub results: Vec<String>,
     /// What Hermes printed as its answer.
@@ -53,17 +56,7 @@ impl Hermes {
     pub async fn run(&self, steps: impl IntoIterator<Item = Step>) -> HermesRun {
         let scratch = Scratch::new();
         let model = scratch.model();
-        let mut command = tokio::process::Command::from(command(&scratch, &self.config(model.url())));
-        command.args(["-z", &script(steps)]);
-        let Output { status, stdout, stderr } =
-            within("Hermes", command.kill_on_drop(true).output()).await.expect("Hermes starts");
-        let output = String::from_utf8_lossy(&stdout).into_owned();
-        assert!(
-            status.success(),
-            "Hermes ended with {status}:\n{output}{}",
-            String::from_utf8_lossy(&stderr)
-        );
-        HermesRun::new(&model.agent_requests(), output)
+        play(configured(&scratch, &self.config(model.url())), model, steps).await
     }
 
     fn config(&self, model_url: &str) -> Value {
@@ -98,7 +91,13 @@ impl HermesRun {
             .iter()
             .flat_map(|request| messages(request, "tool"))
             .filter(|result| seen.insert(result["tool_call_id"].as_str()));
-        Self { tools: tools.map(str::to_owned).collect(), results: results.map(text_of).collect(), output }
+        let system = messages(first, "system").map(text_of).collect();
+        Self {
+            system,
+            tools: tools.map(str::to_owned).collect(),
+            results: results.map(text_of).collect(),
+            output,
+        }
     }
 
     /// The MCP server's tools that were offered, without Hermes's prefix.
@@ -148,7 +147,7 @@ impl Gateway {
         let extra = json!({"host": "127.0.0.1", "port": self.port, "routes": {SERVER: route}});
         let mut config = Hermes::new().config(self.model().url());
         config["platforms"] = json!({"webhook": {"enabled": true, "extra": extra}});
-        let mut command = command(&self.scratch, &config);
+        let mut command = configured(&self.scratch, &config);
         command.args(["gateway", "run"]);
         let server = self.server.insert(Server::spawn(command, &self.scratch.root().join(GATEWAY_LOG)));
         server
@@ -168,13 +167,72 @@ impl Drop for Gateway {
     }
 }
 
+/// A Hermes that lives in a test's own world, with a model of its own and settings as a person writes them.
+pub struct HermesHome {
+    scratch: Scratch,
+    model: Model,
+}
+
+impl HermesHome {
+    /// Writes a commented, block-style `config.yaml` that names no MCP server.
+    pub fn new(scratch: &Scratch) -> Self {
+        let model = Model::start();
+        let mut text = "# My settings, 我的设置\n".to_owned();
+        for (name, value) in Hermes::new().config(model.url()).as_object().unwrap() {
+            let inside = value.as_object().map_or_else(
+                || format!(" {value}"),
+                |block| block.iter().map(|(key, value)| format!("\n  {key}: {value}")).collect(),
+            );
+            text += &format!("\n{name}:{inside}  # about {name}\n");
+        }
+        write_config(scratch, &text);
+        Self { scratch: scratch.clone(), model }
+    }
+
+    /// A file in Hermes's folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        home(&self.scratch).join(name)
+    }
+
+    /// `hermes` with no arguments.
+    pub fn command(&self) -> Command {
+        command(&self.scratch, &self.model)
+    }
+
+    /// Plays `steps` to their end. Panics if Hermes fails.
+    pub async fn run(&self, steps: impl IntoIterator<Item = Step>) -> HermesRun {
+        play(self.command(), &self.model, steps).await
+    }
+}
+
+async fn play(command: Command, model: &Model, steps: impl IntoIterator<Item = Step>) -> HermesRun {
+    let (mut command, earlier) = (tokio::process::Command::from(command), model.agent_requests().len());
+    command.args(["-z", &script(steps)]);
+    let Output { status, stdout, stderr } =
+        within("Hermes", command.kill_on_drop(true).output()).await.expect("Hermes starts");
+    let output = String::from_utf8_lossy(&stdout).into_owned();
+    assert!(status.success(), "Hermes ended with {status}:\n{output}{}", String::from_utf8_lossy(&stderr));
+    HermesRun::new(&model.agent_requests()[earlier..], output)
+}
+
+fn home(scratch: &Scratch) -> PathBuf {
+    scratch.home().join(".hermes")
+}
+
+fn write_config(scratch: &Scratch, text: &str) {
+    fs::create_dir_all(home(scratch)).unwrap();
+    fs::write(home(scratch).join("config.yaml"), text).unwrap();
+}
+
 /// `hermes`, with `config` written to a home in `scratch`.
-fn command(scratch: &Scratch, config: &Value) -> Command {
-    let (home, model) = (scratch.home().join(".hermes"), scratch.model());
-    fs::create_dir_all(&home).unwrap();
-    fs::write(home.join("config.yaml"), config.to_string()).unwrap();
+fn configured(scratch: &Scratch, config: &Value) -> Command {
+    write_config(scratch, &config.to_string());
+    command(scratch, scratch.model())
+}
+
+fn command(scratch: &Scratch, model: &Model) -> Command {
     let mut command = scratch.command(install::hermes());
-    command.env("HERMES_HOME", home).env("TMPDIR", scratch.root());
+    command.env("HERMES_HOME", home(scratch)).env("TMPDIR", scratch.root());
     // Harness's key must not offer Hermes a second provider.
     command.env_remove("DEEPSEEK_API_KEY");
     // Any look-up beyond loopback goes to the model as a proxy, which refuses them.

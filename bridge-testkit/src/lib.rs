@@ -35,7 +35,7 @@ pub use bridge::{Bridge, BridgeBuilder};
 pub use browser::Browser;
 pub use corpus::{Corpus, Needle, Place};
 pub use dsh::Dsh;
-pub use hermes::{Gateway, Hermes, HermesRun};
+pub use hermes::{Gateway, Hermes, HermesHome, HermesRun};
 pub use model::{Model, Step, TITLE, script};
 pub use process::is_running;
 pub use remote::{Remote, Stream};

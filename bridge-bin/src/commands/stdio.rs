@@ -2,7 +2,7 @@
 //!
 //! The relay holds no state, so any number can run, tasks outlive it, and it outlives a restart of the server.
 
-use std::{cell::RefCell, collections::HashMap, error::Error, io::Write};
+use std::{cell::RefCell, collections::HashMap, error::Error, io::Write, time::Duration};
 
 use bridge_core::Failure;
 use futures::{
@@ -22,12 +22,20 @@ use crate::{
 };
 
 const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
 const INTERNAL_ERROR: i32 = -32603;
+/// How long calls may go on once the input has ended. Their tasks go on anyway.
+const LAST_REPLIES: Duration = Duration::from_secs(5);
 
 pub async fn execute(config: &Config) -> Outcome {
     Client::starting(config).await?;
+    let ended = tokio::sync::Notify::new();
     let lines = stream::unfold(BufReader::new(tokio::io::stdin()), async |mut input| {
-        Some((next_line(&mut input).await?, input))
+        let line = next_line(&mut input).await;
+        if line.is_none() {
+            ended.notify_one();
+        }
+        Some((line?, input))
     });
     let calls = RefCell::new(HashMap::<String, AbortHandle>::new());
     let relay_one = async |line: Vec<u8>| {
@@ -37,14 +45,17 @@ pub async fn execute(config: &Config) -> Outcome {
             _ if line.len() > bridge_mcp::MAX_BODY_BYTES => {
                 return fail(&Value::Null, PARSE_ERROR, "the message is over 32 MiB");
             }
-            Ok(message) => message,
+            Ok(message) if message.is_object() => message,
+            Ok(_) => return fail(&Value::Null, INVALID_REQUEST, "send one JSON object on each line"),
             Err(error) => {
                 return fail(&Value::Null, PARSE_ERROR, &format!("the message is not JSON: {error}"));
             }
         };
         match message["method"].as_str() {
             // A client's heartbeat must not start a server that the user has stopped.
-            Some("ping") => write(&json!({"jsonrpc": "2.0", "id": message["id"], "result": {}})),
+            Some("ping") if message.get("id").is_some() => {
+                write(&json!({"jsonrpc": "2.0", "id": message["id"], "result": {}}))
+            }
             Some("notifications/cancelled") => {
                 calls
                     .borrow()
@@ -60,7 +71,10 @@ pub async fn execute(config: &Config) -> Outcome {
             }
         }
     };
-    lines.for_each_concurrent(None, relay_one).await;
+    tokio::select! {
+        () = lines.for_each_concurrent(None, relay_one) => {}
+        () = async { ended.notified().await; tokio::time::sleep(LAST_REPLIES).await } => {}
+    }
     Ok(exit_code(true))
 }
 
@@ -112,17 +126,24 @@ async fn exchange(config: &Config, message: &Value) -> Result<(), Box<dyn Error>
         text.extend(frame?.into_data().unwrap_or_default());
         while let Some(end) = text.iter().position(|byte| is_stream && *byte == b'\n') {
             let line: Vec<_> = text.drain(..=end).collect();
-            line.strip_prefix(b"data:")
-                .and_then(|data| serde_json::from_slice(data).ok())
-                .iter()
-                .for_each(write);
+            if let Some(Ok(event)) = line.strip_prefix(b"data:").map(serde_json::from_slice::<Value>) {
+                write(&event);
+                if event.get("method").is_none() {
+                    return Ok(());
+                }
+            }
         }
     }
     if is_stream || (text.is_empty() && reply.status().is_success()) {
-        return Ok(());
+        let is_request = message.get("method").and(message.get("id")).is_some();
+        return if is_request { Err("the reply ended with no answer".into()) } else { Ok(()) };
     }
     match serde_json::from_slice::<Value>(&text) {
-        Ok(answer) if answer.get("jsonrpc").is_some() => write(&answer),
+        Ok(mut answer) if answer.get("jsonrpc").is_some() => {
+            // A refusal may lack the id, and its caller would wait for ever.
+            answer["id"] = message["id"].clone();
+            write(&answer);
+        }
         Ok(refusal) => return Err(serde_json::from_value::<Failure>(refusal)?.into()),
         Err(_) => {
             let why = String::from_utf8_lossy(&text);

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use bridge_core::Failure;
 use serde_json::{Value, json};
 
-use super::{edit::Edit, own_command, place_variables, systemd, yaml};
+use super::{PLACE_VARIABLES, edit::Edit, own_command, place_variables, systemd, yaml};
 use crate::{
     client::Client,
     commands::{INSTALLING, stop},
@@ -57,7 +57,14 @@ pub fn edits(config: &Config, http: bool, print: bool) -> Result<Vec<Edit>, Fail
         json!({"url": url, "headers": {"Authorization": format!("Bearer ${{{HERMES_TOKEN}}}")}})
     } else {
         let command = own_command(config, "stdio")?;
-        let env: Value = place_variables().collect();
+        // Variables that the user has added stay. `--print` leaves them out, since they may be secret.
+        let mut env = entry(config)
+            .ok()
+            .filter(|_| !print)
+            .and_then(|old| old["env"].as_object().cloned())
+            .unwrap_or_default();
+        env.retain(|name, _| !PLACE_VARIABLES.contains(&name.as_str()));
+        env.extend(place_variables().map(|(name, value)| (name.into(), value.into())));
         json!({"command": command[0], "args": command[1..], "env": env})
     };
     let connection = connection.as_object_mut().map(std::mem::take).unwrap_or_default();
@@ -101,6 +108,11 @@ pub async fn try_out(config: &Config, http: bool, key_is_new: bool) -> Result<Ve
         .extend(status["harness"]["error"].as_str().map(|error| format!("get Harness running. {error}")));
     if status["hasApiKey"] == false {
         remaining.push(format!("give Harness its API key. Run this command again with {API_KEY} set."));
+    }
+    if entry(config).is_ok_and(|entry| entry["enabled"] == false) {
+        let file = config_file(config);
+        remaining
+            .push(format!("switch the entry on. Remove `enabled: false` under `dsh` in {}.", file.display()));
     }
     if http && !systemd::is_enabled(config) {
         remaining.push(format!(

@@ -22,6 +22,9 @@ use crate::{
 /// These decide where things are, and neither Hermes nor systemd passes them all on.
 const PLACE_VARIABLES: [&str; 4] = ["DSH_HOME", "HERMES_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"];
 
+/// How Harness reaches its model, and the user's choice about its telemetry.
+const KEPT_PREFIXES: [&str; 2] = ["DEEPSEEK_", "DSH_TELEMETRY_"];
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -97,8 +100,9 @@ fn keep_api_key(config: &Config) -> Result<Option<Edit>, Failure> {
     let path = config.harness_env_file();
     let in_shell = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let mut variables: Vec<_> =
-        in_shell.filter(|(name, value)| name.starts_with("DEEPSEEK_") && !value.is_empty()).collect();
+    let mut variables: Vec<_> = in_shell
+        .filter(|(name, value)| KEPT_PREFIXES.iter().any(|kept| name.starts_with(kept)) && !value.is_empty())
+        .collect();
     if !variables.iter().any(|(name, _)| name == API_KEY) && env_file::get(&path, API_KEY).is_none() {
         variables.extend(
             env_file::get(&config.places.hermes_home.join(".env"), API_KEY).map(|key| (API_KEY.into(), key)),
