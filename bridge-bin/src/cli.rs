@@ -56,8 +56,14 @@ pub enum Command {
     /// Run a task in this folder and wait for its end; exits 1 if it failed, 3 if it needs input
     ///
     /// On a terminal it shows progress and asks about approvals and questions. Ctrl-C cancels the task.
+    #[command(after_help = "Examples:\n  \
+        hermes-dsh-bridge run 'Fix the parser' --check 'make test'\n  \
+        hermes-dsh-bridge run - --sandbox read-only < question.md")]
     Run(run::Args),
     /// Wait until a task ends or needs input; exits 1 if it failed or was cancelled, 3 if it needs input
+    #[command(after_help = "Examples:\n  \
+        hermes-dsh-bridge wait TASK_ID\n  \
+        hermes-dsh-bridge wait --all --json TASK_ID OTHER_ID")]
     Wait(wait::Args),
     /// List tasks, newest first
     Tasks(tasks::Args),
@@ -87,11 +93,17 @@ pub enum Command {
     /// Search the history of all sessions; exits 1 if nothing matches
     ///
     /// On a terminal the matches are highlighted, unless NO_COLOR is set.
+    #[command(after_help = "Examples:\n  \
+        hermes-dsh-bridge search timeout --since 7d\n  \
+        hermes-dsh-bridge search 'time(out|r)' --regex --in prompt,answer")]
     Search(search::Args),
     /// Show a session's prompts, answers and tool calls
     Log(log::Args),
     /// Print the link to Harness's Web UI; keep it secret, since it gives control of Harness
     Ui,
     /// Call any tool; exits 1 if the reply has an error
+    #[command(after_help = "Examples:\n  \
+        hermes-dsh-bridge call status_get\n  \
+        hermes-dsh-bridge call task_list '{\"limit\": 5}'")]
     Call(call::Args),
 }

@@ -33,7 +33,7 @@ impl Output {
         if self.json {
             return self.show(value, Value::to_string);
         }
-        let colour = wants_colour();
+        let colour = wants_colour(io::stdout());
         let spans = describe(value).into_iter().map(|span| match span {
             Span::Highlighted(text) if colour => format!("\x1b[1;31m{}\x1b[0m", one_line(&text)),
             Span::Highlighted(text) => one_line(&text),
@@ -61,8 +61,8 @@ impl Output {
     }
 }
 
-fn wants_colour() -> bool {
-    io::stdout().is_terminal()
+pub fn wants_colour(stream: impl IsTerminal) -> bool {
+    stream.is_terminal()
         && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
@@ -70,7 +70,7 @@ fn wants_colour() -> bool {
 /// Prints a unified diff: unchanged for a program, and inert for a terminal.
 pub fn patch(diff: &str) {
     if io::stdout().is_terminal() {
-        write_result(&readable_patch(diff, wants_colour()))
+        write_result(&readable_patch(diff, wants_colour(io::stdout())))
     } else {
         write_result(diff)
     }

@@ -173,6 +173,20 @@ mod tests {
     }
 
     #[test]
+    fn an_empty_name_or_token_is_unset() {
+        for empty in ["", "''", "' '", "null", "~"] {
+            let text =
+                ["authToken", "provider", "model", "preset"].map(|key| format!("{key}: {empty}\n")).concat();
+            let set = read(text.as_bytes(), "/c.yaml".as_ref(), "/home/u".as_ref()).unwrap();
+            assert_eq!(
+                [set.auth_token.0, set.provider, set.model, set.preset],
+                [const { None }; 4],
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
     fn the_way_a_file_was_saved_does_not_matter() {
         let text = "port: 9\nworkspaceRoots:\n  - /项目\n";
         let expected = shown(text).unwrap();
@@ -209,8 +223,6 @@ mod tests {
             "port: abc",
             "port: 1\nport: 2",
             "http: maybe",
-            "authToken:",
-            "authToken: ''",
             "authToken: ${TOKEN}",
             "maxAgents: 0",
             "maxQueue: many",

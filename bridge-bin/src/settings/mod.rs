@@ -62,10 +62,13 @@ pub struct Settings {
     #[serde(deserialize_with = "number")]
     pub question_timeout_ms: NonZeroU64,
     /// By default Harness's own.
+    #[serde(deserialize_with = "empty_as_unset")]
     pub provider: Option<String>,
     /// `provider/model`, or a model id. By default Harness's own.
+    #[serde(deserialize_with = "empty_as_unset")]
     pub model: Option<String>,
     /// By default Harness's own. `preset_set` overrides it.
+    #[serde(deserialize_with = "empty_as_unset")]
     pub preset: Option<String>,
     /// How many tasks run at once.
     #[serde(deserialize_with = "number")]
@@ -176,6 +179,11 @@ fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
     value: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(value).map(Option::unwrap_or_default)
+}
+
+/// The Node plugin writes a name that is not set as `''`.
+fn empty_as_unset<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(value)?.filter(|name| !name.trim().is_empty()))
 }
 
 /// People and generators quote numbers.

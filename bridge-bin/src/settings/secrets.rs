@@ -5,7 +5,7 @@ use url::{Position, Url};
 
 pub const HIDDEN: &str = "***";
 
-/// `authToken`. If the key is left out, the token in the state folder is used.
+/// `authToken`. If it is left out or empty, the token in the state folder is used.
 #[derive(Clone, Default, Hash, Deserialize)]
 #[serde(try_from = "Option<String>")]
 pub struct AuthToken(pub Option<String>);
@@ -15,7 +15,7 @@ impl TryFrom<Option<String>> for AuthToken {
 
     fn try_from(token: Option<String>) -> Result<Self, Self::Error> {
         match token.as_deref().unwrap_or_default().trim() {
-            "" => Err("authToken is empty, and HTTP always needs a token: leave the key out to get one made"),
+            "" => Ok(Self(None)),
             token if token.starts_with("${") => Err("authToken names a variable, and those are not expanded"),
             token if !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 Err("authToken can hold only ASCII letters, digits and punctuation")

@@ -123,9 +123,11 @@ pub async fn harness(config: &Config, status: Option<&Value>) -> Finding {
             }
         }
     };
-    if bridge_harness::TESTED_VERSIONS.iter().any(|tested| version.starts_with(tested))
+    // 0.2.1-rc.2 is a 0.2.1, and 0.2.10 is not.
+    let is_release = |tested: &&str| version.split(['-', '+']).next() == Some(tested);
+    if bridge_harness::TESTED_VERSIONS.iter().any(is_release)
         || version.is_empty()
-        || version == "0.1.x"
+        || version.starts_with("0.1.")
     {
         return Ok(format!("version {version}"));
     }
@@ -139,8 +141,11 @@ pub fn api_key(config: &Config, status: Option<&Value>) -> Finding {
     let fix =
         format!("run `hermes-dsh-bridge setup hermes` with {API_KEY} set, or enter it in Harness's Web UI");
     let credentials = fs::read_to_string(config.harness_home().join(".credentials.yaml")).unwrap_or_default();
-    let is_kept =
-        env_file::get(&config.harness_env_file(), API_KEY).is_some() || credentials.contains("API_KEY");
+    // The Web UI keeps each provider's key under `refs`, by the name of its variable.
+    let credentials: Value = serde_saphyr::from_str(&credentials).unwrap_or_default();
+    let mut entered = credentials["refs"].as_object().into_iter().flatten();
+    let is_kept = env_file::get(&config.harness_env_file(), API_KEY).is_some()
+        || entered.any(|(name, key)| name.ends_with("API_KEY") && !plain(key).is_empty());
     match status.and_then(|status| status["hasApiKey"].as_bool()) {
         Some(true) => Ok("Harness has one".into()),
         Some(false) => failed("the running Harness has none", &fix),
@@ -194,12 +199,16 @@ pub fn hermes(config: &Config, running: bool) -> Finding {
         Ok(entry) => entry,
         Err(why) => return failed(format_args!("in {}/config.yaml, {why}", home.display()), "correct it"),
     };
+    // `serve --port` may have overruled the settings.
+    let listening = StateDir(config.state_dir()).record().filter(|_| running).and_then(|record| record.url);
+    let addresses = [listening, setup::hermes::url(config).ok()];
+    let numeric = |url: &str| url.trim_end_matches('/').replace("localhost", "127.0.0.1");
     let again = format!("{SETUP} with --http");
     match (entry["command"].as_str(), entry["url"].as_str()) {
         _ if entry["enabled"] == false => {
             failed("its entry dsh is switched off", "remove `enabled: false` from it")
         }
-        (_, Some(url)) if setup::hermes::url(config).ok() != Some(url.replace("localhost", "127.0.0.1")) => {
+        (_, Some(url)) if !addresses.iter().flatten().any(|address| numeric(address) == numeric(url)) => {
             failed("its entry has another address than the server", &again)
         }
         (_, Some(_)) if !stored_token(config).is_ok_and(|token| sends_token(&entry, home, &token)) => {

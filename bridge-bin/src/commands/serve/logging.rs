@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{self, IsTerminal, stderr},
+    io::{self, stderr},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -11,7 +11,10 @@ use bridge_core::Failure;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use crate::state::{LOG, StateDir};
+use crate::{
+    output::wants_colour,
+    state::{LOG, StateDir},
+};
 
 /// Targets match by prefix, so this is the bridge's own crates and no library.
 const DEFAULT: &str = "hermes_dsh_bridge=info,bridge_=info";
@@ -28,7 +31,7 @@ pub fn start(state: StateDir) -> Result<(), Failure> {
             Failure::new("invalid-settings", "invalid RUST_LOG", wanted, error, "use a level, such as debug")
         })?;
     let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
-    let lines = if stderr().is_terminal() { lines } else { lines.with_ansi(false) };
+    let lines = if wants_colour(stderr()) { lines } else { lines.with_ansi(false) };
     let audit = fmt::layer()
         .json()
         .flatten_event(true)
