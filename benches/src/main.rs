@@ -3,12 +3,15 @@
 
 #![expect(clippy::unwrap_used, reason = "a benchmark that goes wrong must stop, not report")]
 
+mod endurance;
 mod files;
 mod measure;
 mod queue;
+mod server;
 mod sessions;
 mod snapshots;
 mod tasks;
+mod tools;
 mod wire;
 
 use std::path::PathBuf;
@@ -38,6 +41,14 @@ enum Group {
     Files,
     /// Snapshots of a large repository, beside git status
     Snapshots,
+    /// Calls a second, memory and start, beside the TypeScript SDK; and latency under load
+    Server,
+    /// Every tool over HTTP, stdio and the command line
+    Tools,
+    /// Memory and descriptors over 5,000 tasks
+    Soak,
+    /// Up to 1,000 agents at once
+    Agents,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -45,6 +56,10 @@ async fn main() {
     let Args { bridge, groups, sessions } = Args::parse();
     for group in if groups.is_empty() { Group::value_variants() } else { &groups } {
         match group {
+            Group::Agents => endurance::agents(&bridge).await,
+            Group::Server => server::run(&bridge).await,
+            Group::Soak => endurance::soak(&bridge).await,
+            Group::Tools => tools::run(&bridge).await,
             Group::Files => files::run(&bridge).await,
             Group::Queue => queue::run(&bridge).await,
             Group::Sessions => sessions::run(&bridge, &sessions).await,

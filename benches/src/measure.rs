@@ -49,3 +49,12 @@ pub async fn duel(rounds: usize, mut ours: impl AsyncFnMut(), mut theirs: impl A
 pub fn table(title: &str, columns: &[&str]) {
     println!("\n## {title}\n\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
 }
+
+/// One of a process's memory figures, such as `VmRSS`; 0 if it has gone.
+pub fn memory_mb(pid: u32, figure: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix(figure)?.split_whitespace().nth(1)?.parse::<f64>().ok());
+    kib.unwrap_or(0.0) * 1024.0 / 1e6
+}

@@ -23,13 +23,12 @@ impl Wire {
 
     pub async fn http(url: &str, token: &str) -> Self {
         let address = url.split('/').nth(2).unwrap();
-        let stream = TcpStream::connect(address).await.unwrap();
-        stream.set_nodelay(true).unwrap();
+
         let head = format!(
             "POST /mcp HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json\r\n\
              Accept: application/json, text/event-stream\r\n"
         );
-        Self::Http(BufReader::with_capacity(64 << 10, stream), head)
+        Self::Http(connect(address).await, head)
     }
 
     pub async fn stdio(command: impl Into<tokio::process::Command>) -> Self {
@@ -43,9 +42,23 @@ impl Wire {
             .unwrap();
         let replies = BufReader::with_capacity(64 << 10, process.stdout.take().unwrap());
         let mut wire = Self::Stdio(process, replies);
-        let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}});
-        wire.request("initialize", &hello).await;
+        wire.initialize().await;
         wire
+    }
+
+    pub async fn initialize(&mut self) {
+        let client = json!({"name": "bench", "version": "1"});
+        self.request(
+            "initialize",
+            &json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
+        )
+        .await;
+    }
+
+    /// Another connection to the same HTTP server, in the same session.
+    pub async fn another(&self) -> Self {
+        let Self::Http(stream, head) = self else { panic!("stdio has one connection") };
+        Self::Http(connect(stream.get_ref().peer_addr().unwrap()).await, head.clone())
     }
 
     /// Calls a tool, and returns the text of its reply.
@@ -59,8 +72,11 @@ impl Wire {
     }
 
     async fn request(&mut self, method: &str, params: &Value) -> Value {
-        let (body, mut reply) =
-            (json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string(), Vec::new());
+        let (body, mut reply) = (
+            json!({"jsonrpc": "2.0", "id": fastrand::u32(..), "method": method, "params": params})
+                .to_string(),
+            Vec::new(),
+        );
         match self {
             Self::Stdio(process, replies) => {
                 process.stdin.as_mut().unwrap().write_all((body + "\n").as_bytes()).await.unwrap();
@@ -71,16 +87,47 @@ impl Wire {
                     .write_all(format!("{head}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
                     .await
                     .unwrap();
-                let mut line = String::new();
+                let (mut line, mut size) = (String::new(), None);
                 while stream.read_line(&mut line).await.unwrap() > 2 {
-                    if let Some(size) = line.to_ascii_lowercase().strip_prefix("content-length:") {
-                        reply.resize(size.trim().parse().unwrap(), 0);
+                    line.make_ascii_lowercase();
+                    if let Some(length) = line.strip_prefix("content-length:") {
+                        size = length.trim().parse().ok();
+                    } else if line.starts_with("mcp-session-id:") && !head.contains(&line) {
+                        *head += &line;
                     }
                     line.clear();
                 }
-                stream.read_exact(&mut reply).await.unwrap();
+                reply = match size {
+                    Some(size) => bytes(stream, size).await,
+                    None => chunks(stream).await,
+                };
             }
         }
         serde_json::from_slice::<Value>(&reply).unwrap()["result"].take()
+    }
+}
+
+async fn connect(address: impl tokio::net::ToSocketAddrs) -> BufReader<TcpStream> {
+    let stream = TcpStream::connect(address).await.unwrap();
+    stream.set_nodelay(true).unwrap();
+    BufReader::with_capacity(64 << 10, stream)
+}
+
+async fn bytes(stream: &mut BufReader<TcpStream>, size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    stream.read_exact(&mut bytes).await.unwrap();
+    bytes
+}
+
+async fn chunks(stream: &mut BufReader<TcpStream>) -> Vec<u8> {
+    let mut body = Vec::new();
+    loop {
+        let mut line = String::new();
+        stream.read_line(&mut line).await.unwrap();
+        let size = usize::from_str_radix(line.trim(), 16).unwrap();
+        body.extend(&bytes(stream, size + 2).await[..size]);
+        if size == 0 {
+            return body;
+        }
     }
 }

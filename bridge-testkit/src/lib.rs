@@ -21,6 +21,7 @@
 
 mod bridge;
 mod browser;
+pub mod chaos;
 mod corpus;
 mod dsh;
 mod hermes;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod chaos;
 mod ci;
 mod demo;
 mod docs;
@@ -27,6 +28,15 @@ enum Chore {
     Docs,
     /// Build, pack and try the release archive
     Release,
+    /// Run tasks while the bridge and Harness are killed, sockets are cut and the model fails
+    Chaos {
+        /// How many tasks
+        #[arg(long, default_value_t = 500)]
+        tasks: usize,
+        /// Decides the tasks and the order of the faults
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
     /// Time the bridge beside its peers
     #[command(disable_help_flag = true)]
     Bench {
@@ -41,6 +51,7 @@ fn main() -> anyhow::Result<()> {
         Chore::Tidy => tidy::run(),
         Chore::Docs => docs::run(false),
         Chore::Release => release::run(),
+        Chore::Chaos { tasks, seed } => chaos::run(tasks, seed),
         Chore::Demo => demo::run(),
         Chore::Bench { args } => bench::run(&args),
     }

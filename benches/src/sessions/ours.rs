@@ -42,8 +42,7 @@ impl Ours {
                 fs::remove_dir_all(&index).unwrap();
             }
             starts.push(ours.start(rare).await);
-            let private_kib = process(ours.bridge.pid()).status().unwrap().rssanon.unwrap();
-            ours.memory_mb = ours.memory_mb.max(private_kib as f64 * 1024.0 / 1e6);
+            ours.memory_mb = ours.memory_mb.max(crate::measure::memory_mb(ours.bridge.pid(), "RssAnon"));
         }
         (ours.cold_start, ours.index_mb) = (median(starts), megabytes(&index));
         ours

@@ -4,6 +4,7 @@
 
 mod approvals;
 mod changes;
+mod chaos;
 mod checks;
 mod commands;
 mod doctor;

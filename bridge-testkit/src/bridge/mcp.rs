@@ -28,15 +28,23 @@ impl Bridge {
 
     /// Sends any request, such as `tools/list`, and returns its result. Panics on a JSON-RPC error.
     pub async fn rpc(&self, method: &str, params: Value) -> Value {
+        self.try_rpc(method, params).await.expect("the bridge answers")
+    }
+
+    /// Like [`call`](Self::call), but `None` if the connection fails.
+    pub async fn try_call(&self, tool: &str, args: Value) -> Option<Value> {
+        let result = self.try_rpc("tools/call", json!({"name": tool, "arguments": args})).await.ok()?;
+        Some(serde_json::from_str(only_text(&result)).unwrap())
+    }
+
+    async fn try_rpc(&self, method: &str, params: Value) -> reqwest::Result<Value> {
         let body = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
         let request = self.http.post(self.url()).bearer_auth(self.token()).json(&body);
-        let (status, text) = within(method, async {
-            let response = request.header(ACCEPT, "application/json, text/event-stream").send().await?;
-            reqwest::Result::Ok((response.status(), response.text().await?))
-        })
-        .await
-        .expect("the bridge answers");
-        result_in(&text).unwrap_or_else(|| panic!("{method} gave no result: {status} {text}"))
+        let exchange = async {
+            request.header(ACCEPT, "application/json, text/event-stream").send().await?.text().await
+        };
+        let text = within(method, exchange).await?;
+        Ok(result_in(&text).unwrap_or_else(|| panic!("{method} gave no result: {text}")))
     }
 }
 

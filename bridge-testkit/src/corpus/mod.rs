@@ -124,9 +124,17 @@ impl Corpus {
 
     /// Every session's log, in order of path.
     pub fn logs(&self) -> Vec<PathBuf> {
+        Self::logs_in(&self.home)
+    }
+
+    /// The same for any Harness home.
+    pub fn logs_in(home: &Path) -> Vec<PathBuf> {
         let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-        let mut logs: Vec<_> =
-            entries(self.store()).flat_map(entries).map(|folder| folder.join(LOG)).collect();
+        let mut logs: Vec<_> = entries(home.join("sessions"))
+            .flat_map(entries)
+            .map(|folder| folder.join(LOG))
+            .filter(|log| log.exists())
+            .collect();
         logs.sort();
         logs
     }
@@ -138,8 +146,10 @@ impl Corpus {
 
     /// A log's rows, from its header on.
     pub fn rows(log: &Path) -> Vec<Value> {
-        let text = zstd::decode_all(File::open(log).unwrap()).unwrap();
-        serde_json::Deserializer::from_slice(&text).into_iter().map(Result::unwrap).collect()
+        let mut text = Vec::new();
+        // A Harness that was killed can leave a torn tail.
+        let _ = zstd::stream::copy_decode(File::open(log).unwrap(), &mut text);
+        serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok).collect()
     }
 
     /// Appends a frame with one prompt to a log.

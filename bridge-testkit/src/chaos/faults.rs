@@ -1,0 +1,53 @@
+//! The faults, each aimed only at processes of the run's own bridge.
+
+use std::{fs, net::TcpStream, time::Duration};
+
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_open, pidfd_send_signal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    KillBridge,
+    KillHarness,
+    CutSockets,
+}
+
+impl Fault {
+    pub const ALL: [Self; 3] = [Self::KillBridge, Self::KillHarness, Self::CutSockets];
+
+    /// Strikes after `delay`, from a thread of its own, so that it lands in the middle of calls.
+    pub fn strike(
+        self,
+        delay: Duration,
+        bridge: u32,
+        harness: u32,
+        harness_port: u16,
+    ) -> std::thread::JoinHandle<()> {
+        let target = if self == Self::KillHarness { harness } else { bridge };
+        // A descriptor, so that the pid cannot have become another process's meanwhile.
+        let process = pidfd_open(Pid::from_raw(target.cast_signed()).unwrap(), PidfdFlags::empty()).unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(delay);
+            if self != Self::CutSockets {
+                return pidfd_send_signal(process, Signal::KILL).unwrap();
+            }
+            let numbers = fs::read_dir(format!("/proc/{bridge}/fd"))
+                .unwrap()
+                .flatten()
+                .filter_map(|fd| fd.file_name().to_str()?.parse().ok());
+            let is_socket = |number: &i32| {
+                fs::read_link(format!("/proc/{bridge}/fd/{number}"))
+                    .is_ok_and(|to| to.to_string_lossy().starts_with("socket:"))
+            };
+            let sockets = numbers
+                .filter(is_socket)
+                .filter_map(|number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok());
+            let to_harness = sockets
+                .map(TcpStream::from)
+                .filter(|socket| socket.peer_addr().is_ok_and(|peer| peer.port() == harness_port));
+            assert!(
+                to_harness.filter(|socket| socket.shutdown(std::net::Shutdown::Both).is_ok()).count() > 0,
+                "no socket was cut"
+            );
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! Many tasks with approvals, while both programs are killed, sockets are cut and the model fails.
+//!
+//! The seed decides the tasks and the order of the faults. Where each fault lands is up to the machine.
+
+mod faults;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    path::{Path, PathBuf},
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use self::faults::Fault;
+use crate::{Bridge, Corpus, Scratch, Step, is_running, script};
+
+/// Unfinished tasks at any time. Half of them are queued.
+const WINDOW: usize = 16;
+const FOLDERS: usize = 12;
+const STUCK_AFTER: Duration = Duration::from_secs(120);
+
+/// What happened in a run that kept every promise.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// How often each fault struck.
+    pub faults: BTreeMap<String, usize>,
+    /// The tasks by status, or by code if they failed.
+    pub endings: BTreeMap<String, usize>,
+    /// Tasks that went on after Harness had cut them short.
+    pub interrupted: usize,
+    /// Commands that ran outside the sandbox, each after a yes.
+    pub allowed: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Plan {
+    Allow,
+    Reject,
+    Ignore,
+    ModelFails,
+}
+
+struct Run {
+    scratch: Scratch,
+    bridge: Bridge,
+    plans: Vec<Plan>,
+    /// The number of each accepted task.
+    accepted: HashMap<String, usize>,
+    yeses: Vec<usize>,
+}
+
+/// Runs `tasks` tasks through `binary`, and panics if a promise is broken.
+pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
+    let (scratch, mut rng, mut report) = (Scratch::new(), Rng::with_seed(seed), Report::default());
+    scratch.model().set_recording(false);
+    let bridge = Bridge::builder(binary, &scratch).settings(json!({"approvalTimeoutMs": 1500})).start().await;
+    let kinds = [
+        Plan::Allow,
+        Plan::Allow,
+        Plan::Allow,
+        Plan::Allow,
+        Plan::Reject,
+        Plan::Reject,
+        Plan::Ignore,
+        Plan::ModelFails,
+    ];
+    let plans = (0..tasks).map(|_| rng.choice(kinds).unwrap()).collect();
+    let mut run = Run { scratch, bridge, plans, accepted: HashMap::new(), yeses: vec![0; tasks] };
+
+    let (mut striking, mut bag) = (None::<JoinHandle<()>>, Vec::new());
+    let (mut finished, mut progress_at, mut finished_at_last_fault) = (0, Instant::now(), 0);
+    while finished < tasks {
+        assert!(
+            progress_at.elapsed() < STUCK_AFTER,
+            "stuck: {}",
+            run.bridge.call("task_wait", json!({"waitMs": 0})).await
+        );
+        let Some(status) = run.step().await else {
+            striking.take().into_iter().for_each(|fault| fault.join().unwrap());
+            assert!(!is_running(run.bridge.pid()), "a running bridge dropped a call");
+            run.bridge.kill9().await;
+            run.bridge.restart().await;
+            continue;
+        };
+        let now_finished =
+            run.accepted.len().saturating_sub(status["queueActive"].as_u64().unwrap() as usize);
+        if now_finished > finished {
+            (finished, progress_at) = (now_finished, Instant::now());
+        }
+        striking.take_if(|fault| fault.is_finished()).into_iter().for_each(|fault| fault.join().unwrap());
+        // Some work between two faults, or a slow machine would never get through.
+        let is_due =
+            striking.is_none() && finished >= finished_at_last_fault + 3 && finished + WINDOW / 2 < tasks;
+        if is_due && status["harness"]["state"] == "ready" && is_running(run.bridge.pid()) {
+            if bag.is_empty() {
+                bag = Fault::ALL.to_vec();
+                rng.shuffle(&mut bag);
+            }
+            let (fault, harness) = (bag.pop().unwrap(), status["harness"]["pid"].as_u64().unwrap() as u32);
+            let port = reqwest::Url::parse(&run.bridge.harness_link().await).unwrap().port().unwrap();
+            striking =
+                Some(fault.strike(Duration::from_millis(rng.u64(..600)), run.bridge.pid(), harness, port));
+            *report.faults.entry(format!("{fault:?}")).or_default() += 1;
+            finished_at_last_fault = finished + rng.usize(..4);
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    striking.into_iter().for_each(|fault| fault.join().unwrap());
+    run.bridge.restart().await;
+    run.check(&mut report).await;
+    report
+}
+
+impl Run {
+    fn evidence(&self, number: usize) -> PathBuf {
+        self.scratch.root().join(format!("ran-{number}"))
+    }
+
+    /// Answers and submits what is due, and returns the bridge's status; `None` if it was killed meanwhile.
+    async fn step(&mut self) -> Option<Value> {
+        let listed = self.bridge.try_call("approval_list", json!({})).await?;
+        for approval in listed["approvals"].as_array().unwrap() {
+            // Its task's id is still unknown if the reply to the submit was lost.
+            let Some(&number) = self.accepted.get(approval["taskId"].as_str().unwrap()) else { continue };
+            let outcome = match self.plans[number] {
+                Plan::Allow => "allowed-once",
+                Plan::Reject => "rejected",
+                Plan::Ignore | Plan::ModelFails => continue,
+            };
+            self.yeses[number] += usize::from(outcome == "allowed-once");
+            let answer = json!({"approvalId": approval["approvalId"], "sessionId": approval["sessionId"], "outcome": outcome});
+            self.bridge.try_call("approval_respond", answer).await?;
+        }
+        let active = self.bridge.try_call("task_list", json!({"limit": 1})).await?["active"].as_u64().unwrap()
+            as usize;
+        let next = self.accepted.len();
+        for number in next..self.plans.len().min(next + WINDOW.saturating_sub(active)) {
+            let risky = match self.plans[number] {
+                Plan::ModelFails => Step::http_error(400),
+                _ => Step::escalated_bash(format!("echo >> {}", self.evidence(number).display())),
+            };
+            let steps =
+                script([Step::bash(format!("echo {number} >> log")), risky.delay_ms(30), Step::say("Done.")]);
+            let cwd = self.scratch.project(&(number % FOLDERS).to_string());
+            let task = json!({"task": format!("<prompt {number}> {steps}"), "cwd": cwd, "idempotencyKey": number.to_string()});
+            let reply = self.bridge.try_call("task_inbox", task).await?;
+            self.accepted
+                .insert(reply["taskId"].as_str().unwrap_or_else(|| panic!("{reply}")).to_owned(), number);
+        }
+        self.bridge.try_call("status_get", json!({})).await
+    }
+
+    async fn check(mut self, report: &mut Report) {
+        assert_eq!(
+            self.bridge.call("task_list", json!({})).await["total"],
+            self.plans.len(),
+            "a retry made a second task"
+        );
+        let mut done = Vec::new();
+        for (id, &number) in &self.accepted {
+            let task = self.bridge.call("task_result", json!({"taskId": id})).await;
+            let ending = task["code"].as_str().or(task["status"].as_str()).unwrap();
+            let expected = if self.plans[number] == Plan::ModelFails { "provider-error" } else { "done" };
+            assert!(ending == expected || ending == "interrupted", "task {number}: {task}");
+            *report.endings.entry(ending.to_owned()).or_default() += 1;
+            report.interrupted += usize::from(task["result"]["interrupted"].is_number());
+            done.extend((ending == expected).then_some(number));
+
+            let runs = fs::read(self.evidence(number)).map_or(0, |lines| lines.len());
+            assert!(runs <= self.yeses[number].min(1), "task {number} ran its command {runs} times: {task}");
+            report.allowed += runs;
+        }
+        self.bridge.stop().await;
+
+        // Harness writes a prompt to its log before the model sees it, whichever session it is in.
+        let mut seen = vec![0; self.plans.len()];
+        for row in Corpus::logs_in(&self.scratch.dsh_home()).iter().flat_map(|log| Corpus::rows(log)) {
+            let text = row["data"]["content"][0]["text"].as_str().filter(|_| row["type"] == "user/message");
+            let number =
+                text.and_then(|text| text.strip_prefix("<prompt ")?.split('>').next()?.parse::<usize>().ok());
+            number.into_iter().for_each(|number| seen[number] += 1);
+        }
+        assert!(
+            seen.iter().all(|times| *times <= 1) && done.iter().all(|number| seen[*number] == 1),
+            "prompts: {seen:?}"
+        );
+
+        let home = format!("HOME={}\0", self.scratch.home().display());
+        let is_ours = |process: &fs::DirEntry| {
+            fs::read(process.path().join("environ"))
+                .is_ok_and(|env| String::from_utf8_lossy(&env).contains(&home))
+        };
+        let left: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter(is_ours).collect();
+        assert!(left.is_empty(), "processes are left: {left:?}");
+    }
+}
