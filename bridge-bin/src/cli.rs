@@ -37,9 +37,7 @@ pub enum Command {
     /// Speak MCP on standard input and output, for a client that starts its servers itself
     Stdio,
     /// Print completions for a shell
-    #[command(
-        after_help = "Example:\n  hermes-dsh-bridge completions bash > ~/.local/share/bash-completion/completions/hermes-dsh-bridge"
-    )]
+    #[command(after_help = "Example, for ~/.bashrc:\n  source <(hermes-dsh-bridge completions bash)")]
     Completions {
         /// Your shell
         shell: clap_complete::Shell,
