@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helper should fail its test at once")]
 
 mod approvals;
+mod cases;
 mod changes;
 mod chaos;
 mod checks;
@@ -11,8 +12,10 @@ mod doctor;
 mod example_client;
 mod files;
 mod hermes;
+mod limits;
 mod mcp;
 mod needles;
+mod official_clients;
 mod operation;
 mod own_agent;
 mod plans;
@@ -20,13 +23,16 @@ mod plugin;
 mod policy;
 mod queue;
 mod recovery;
+mod secrets;
 mod serve;
 mod sessions;
 mod setup;
 mod shell;
 mod stdio;
+mod store;
 mod task_commands;
 mod tasks;
+mod versions;
 mod web_ui;
 mod webhooks;
 mod world;
