@@ -9,7 +9,7 @@ use bridge_core::{Failure, HarnessError, SessionId, harness::Result};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
-use crate::{agents, connection::Connection, follow, state_dir, version::Version, wire};
+use crate::{agents, connection::Connection, follow, state_dir, wire};
 
 pub(crate) const SOURCE: &str = include_str!("companion.mjs");
 /// How many sessions are read in search of a model request.
@@ -112,8 +112,7 @@ pub(crate) async fn attach(it: &Connection, session: &SessionId, path: &str) -> 
         Err(error) if wire::has_code(&error, wire::UNKNOWN_METHOD) => {}
         result => return result,
     }
-    // Later versions would answer the second call with a new session.
-    if !matches!(it.version, Version::Early) {
+    if !it.version.reopens_sessions() {
         return Ok(None);
     }
     let Opened { workspace } = it.api.call("workspace/create", &json!({"request": {"path": path}})).await?;

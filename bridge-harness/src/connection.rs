@@ -108,7 +108,8 @@ impl Connection {
         let unusable = |error: HarnessError| OpenError::Unreachable(error.to_string());
         let api = Api { http, origin: link.to_string(), cookie, lost: CancellationToken::new() };
         let version = Version::detect(&api).await.map_err(unusable)?;
-        let ready = pump.next_event().await.map_err(OpenError::Unreachable)?;
+        let unusable = |error| unusable(version.explain(error));
+        let ready = pump.next_event().await.map_err(HarnessError::Disconnected).map_err(unusable)?;
         let Ready { client_id } = wire::parse("$events", ready.get()).map_err(unusable)?;
         let (agents, tool_names, retired) = Default::default();
         Ok((
@@ -129,7 +130,8 @@ impl Connection {
     /// Gives the outcome of a request on `$events`.
     pub async fn settle(&self, event_id: &str, outcome: Value) -> Result<()> {
         let args = json!({"clientId": self.client_id, "eventId": event_id, "outcome": outcome});
-        self.api.call::<serde::de::IgnoredAny>("$events/result", &args).await.map(drop)
+        let settled = self.api.call::<serde::de::IgnoredAny>("$events/result", &args).await;
+        settled.map(drop).map_err(|error| self.version.explain(error))
     }
 }
 

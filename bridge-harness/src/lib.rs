@@ -73,11 +73,9 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use launch::{Launch, installation_dirs};
 pub use managed::end_leftover;
+pub use version::{TESTED_VERSIONS, is_tested};
 
 use crate::supervisor::Supervisor;
-
-/// The releases of Harness that this crate is tested against. Others are tried.
-pub const TESTED_VERSIONS: [&str; 1] = ["0.2.1"];
 
 /// Where Harness comes from.
 #[derive(Clone)]

@@ -32,11 +32,14 @@ use crate::{
     process::{Identity, POLL, Tree},
     state_dir::{self, unwritable},
     supervisor::Source,
+    version::Printed,
 };
 
 const START_LIMIT: Duration = Duration::from_secs(90);
 /// How long a Harness that runs may fail to answer before it is replaced.
 const REJOIN_LIMIT: Duration = Duration::from_secs(30);
+/// How often a Harness that has just started may refuse its own link.
+const LOGIN_TRIES: usize = 25;
 const ADDRESS: &str = "address.json";
 const RECORD: &str = "process.json";
 const LOG: &str = "dsh.log";
@@ -48,6 +51,7 @@ pub(crate) struct Managed {
     running: Option<(Identity, Link)>,
     /// Kept to be reaped. An adopted Harness is not our child.
     child: Option<Child>,
+    version: Printed,
 }
 
 /// What the next bridge needs to adopt Harness.
@@ -58,6 +62,7 @@ struct Record {
     owner: String,
     settings: String,
     link: String,
+    version: Printed,
 }
 
 /// Ends a managed Harness that outlived a killed owner, and all that it started. Returns its pid, if it ran.
@@ -85,6 +90,7 @@ impl Source for Managed {
         if let Some((process, link)) = &self.running {
             status.lock().pid = Some(process.pid);
             if let Ok(Some(opened)) = timeout(REJOIN_LIMIT, rejoin(*process, link)).await {
+                opened.0.version.launched_as(&self.version);
                 return Ok(opened);
             }
             tracing::warn!(pid = process.pid, "Harness has died or does not answer; starting another");
@@ -110,7 +116,8 @@ impl Source for Managed {
 
 impl Managed {
     pub fn new(launch: Launch) -> Self {
-        let mut managed = Self { launch, tree: None, running: None, child: None };
+        let mut managed =
+            Self { launch, tree: None, running: None, child: None, version: Printed::default() };
         // With no folder there is nothing to adopt, and the first attempt reports any other fault.
         let _ = managed.adopt();
         managed
@@ -130,6 +137,7 @@ impl Managed {
             let program = self.launch.locate().ok().flatten();
             if program.is_some_and(|program| self.settings(&program) == record.settings) {
                 tracing::info!(pid = record.process.pid, "found Harness still running");
+                self.version = record.version;
                 self.running = Link::parse(&record.link).ok().map(|link| (record.process, link));
             } else {
                 tracing::info!(pid = record.process.pid, "ending a Harness that has other settings");
@@ -168,12 +176,15 @@ impl Managed {
                 program
             }
         };
+        self.version = Printed::ask(tree, launch.command_for(&program)).await;
+        let version = &self.version;
+        version.may_use(&launch.home)?;
+        let read_log = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
         let failed = |why: &dyn Display| {
             let fix =
                 format!("see {}, and check harness.command, harness.home and harness.args", log.display());
-            Failure::new("harness-start-failed", "Harness did not start", program.display(), why, fix)
+            version.start_failure(&program, &why.to_string(), &read_log(), &fix)
         };
-        let read_log = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
         let last_words = |how: String| failed(&format_args!("{how}: {}", link::last_words(&read_log())));
 
         let mut command = command(launch, &program, &log)?;
@@ -187,24 +198,29 @@ impl Managed {
 
         let ready = async {
             let Some(process) = process else { return std::future::pending().await };
-            loop {
-                if let Some(link) = Link::printed_in(&read_log())
-                    && let Some(opened) = rejoin(process, &link).await
-                {
-                    return (process, link, opened);
+            let mut refusals = 0;
+            while refusals < LOGIN_TRIES {
+                if let Some(link) = Link::printed_in(&read_log()) {
+                    match rejoin(process, &link).await {
+                        Some(opened) => return Ok((process, link, opened)),
+                        None => refusals += usize::from(process.is_alive()),
+                    }
                 }
                 sleep(POLL).await;
             }
+            Err(failed(&"it refused the login by the link that it printed"))
         };
         let (process, link, opened) = tokio::select! {
             ready = timeout(START_LIMIT, ready) => {
-                ready.map_err(|_| last_words(format!("it was not ready in {} s", START_LIMIT.as_secs())))?
+                ready.map_err(|_| last_words(format!("it was not ready in {} s", START_LIMIT.as_secs())))??
             }
             exit = child.wait() => {
                 return Err(last_words(exit.map_or("it exited".into(), |exit| format!("it ended with {exit}"))));
             }
         };
-        let record = Record { process, owner, settings: self.settings(&program), link: link.reveal().into() };
+        opened.0.version.launched_as(version);
+        let (settings, version) = (self.settings(&program), version.clone());
+        let record = Record { process, owner, settings, link: link.reveal().into(), version };
         state_dir::write_json(&self.file(RECORD), &record)?;
         state_dir::write_json(&self.file(ADDRESS), &link.address())?;
         self.running = Some((process, link));

@@ -254,10 +254,12 @@ impl Handle {
 
     /// Makes a unary call, at most once.
     pub async fn call<T: DeserializeOwned>(&self, method: &str, args: &Value) -> Result<T> {
-        if let Sent::Done(result) = self.connection().await?.api.send(method, args).await {
-            return result;
+        let it = self.connection().await?;
+        if let Sent::Done(result) = it.api.send(method, args).await {
+            return result.map_err(|error| it.version.explain(error));
         }
-        self.connection().await?.api.call(method, args).await
+        let it = self.connection().await?;
+        it.api.call(method, args).await.map_err(|error| it.version.explain(error))
     }
 
     /// Runs what does no harm twice, and again if the connection turns out to have been dead.
@@ -265,11 +267,13 @@ impl Handle {
     where
         F: Future<Output = Result<T>>,
     {
-        match run(self.connection().await?).await {
+        let it = self.connection().await?;
+        match run(it.clone()).await {
             Err(HarnessError::Disconnected(_)) => {}
-            result => return result,
+            result => return result.map_err(|error| it.version.explain(error)),
         }
-        run(self.connection().await?).await
+        let it = self.connection().await?;
+        run(it.clone()).await.map_err(|error| it.version.explain(error))
     }
 }
 

@@ -123,12 +123,8 @@ pub async fn harness(config: &Config, status: Option<&Value>) -> Finding {
             }
         }
     };
-    // 0.2.1-rc.2 is a 0.2.1, and 0.2.10 is not.
-    let is_release = |tested: &&str| version.split(['-', '+']).next() == Some(tested);
-    if bridge_harness::TESTED_VERSIONS.iter().any(is_release)
-        || version.is_empty()
-        || version.starts_with("0.1.")
-    {
+    // An attached 0.1.x does not tell which it is.
+    if bridge_harness::is_tested(&version) || version.is_empty() || version == "0.1.x" {
         return Ok(format!("version {version}"));
     }
     warned(
