@@ -47,6 +47,7 @@ fn as_text(value: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
     use serde_json::json;
 
     use super::*;
@@ -64,6 +65,22 @@ mod tests {
     fn a_missing_or_broken_account_is_none() {
         for answer in ["Done.", "{", r#"{"name": "x"}"#, r#"{"changes": "cut"#] {
             assert_eq!(Account::find(answer), None, "{answer}");
+        }
+    }
+
+    fn noise() -> impl Strategy<Value = String> {
+        r#"(\{|\}|\[|\]|"|\\|\\ud83d|:|,|\{"changes":|"leftovers"|1e999|```|\n|汉|\PC){0,24}"#
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn fuzz_accounts(before in noise(), changes in noise(), leftovers in noise(), cut: Index) {
+            let account = Account { changes, verification: "ran".into(), leftovers };
+            let answer = format!("{before}\n{:#}", json!(account));
+            Account::find(&answer[..answer.floor_char_boundary(cut.index(answer.len()))]);
+            prop_assert_eq!(Account::find(&answer), Some(account));
         }
     }
 }

@@ -131,4 +131,23 @@ mod tests {
             assert!(edited(text).is_err(), "{text}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Default::default()
+        })]
+
+        #[test]
+        fn fuzz_settings(
+            text in r#"\x{feff}?(( {0,4}|\t|\x{3000})(mcp_servers:|"mcp_servers":|dsh:|url:|args:|汉:|- x|---|# note)( \{\}| ~| \|| &a| \*a| x| # note| \PC)?(\n|\r\n|\r)){0,6}"#,
+        ) {
+            if let Ok(once) = edited(&text) {
+                proptest::prop_assert_eq!(edited(&once), Ok(once.clone()));
+                let comments = |text: &str| text.lines().filter(|line| line.starts_with('#')).count();
+                proptest::prop_assert!(comments(&once) >= comments(&text), "{once}");
+            }
+        }
+    }
 }
