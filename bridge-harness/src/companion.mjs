@@ -6,10 +6,22 @@ export const inject = ['loader']
 
 // Each part waits for its own services, so a Harness that lacks one loses only that part.
 export async function apply(ctx) {
+  ctx.effect(keepAbortReasonsPlain)
   ctx.inject(['connection', 'sessionController', 'agentDefaultModel'], selectModel)
   ctx.inject(['connection', 'tools', 'agents'], toolNames)
   ctx.inject(['connection', 'workspaceRegistry'], attach)
   await loadWorkspaceController(ctx).catch(error => console.error('The Web UI may not load:', error))
+}
+
+// Node's `fetch` adds a `stack` to the reason that it is aborted with. A Harness that logs that same
+// object then finds it is not JSON, and a turn cancelled before the model answers gets no `turn/end`.
+function keepAbortReasonsPlain() {
+  const fetch = globalThis.fetch
+  globalThis.fetch = (resource, options) => fetch(resource, options).catch(error => {
+    if (error?.constructor === Object && error === options?.signal?.reason) Reflect.deleteProperty(error, 'stack')
+    throw error
+  })
+  return () => { globalThis.fetch = fetch }
 }
 
 // Serves `bridge.<name>` in the envelope of the Remote API, behind its login.

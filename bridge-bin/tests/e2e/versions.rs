@@ -188,7 +188,7 @@ async fn an_unknown_version_is_tried_and_named_when_it_fails() {
         &bridge,
         "rename_session",
         json!({"sessionId": session, "title": "\u{200b}\u{1}"}),
-        "session/rename",
+        "visible characters",
     )
     .await;
 }
