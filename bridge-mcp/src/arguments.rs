@@ -59,6 +59,11 @@ fn list<'a>(schema: &'a Object, keyword: &str) -> &'a [Value] {
 
 fn conform_value(value: &mut Value, schema: &Object, name: &str) -> Result<(), Failure> {
     let kind = schema.get("type").and_then(Value::as_str).unwrap_or_default();
+    if let ("array", Value::String(text)) = (kind, &*value)
+        && text.trim_start().starts_with('[')
+    {
+        crate::endpoint::shape::check(text.as_bytes())?;
+    }
     if !coerce(value, kind) {
         return Err(invalid(name, value, format_args!("a value of type {kind}")));
     }

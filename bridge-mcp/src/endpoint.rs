@@ -1,5 +1,8 @@
 //! One HTTP request: access, then stateless MCP.
 
+mod body;
+pub(crate) mod shape;
+
 use std::{convert::Infallible, sync::Arc};
 
 use bridge_core::Failure;
@@ -7,12 +10,14 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Incoming};
+use rmcp::model::{CallToolResult, ContentBlock};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
-use crate::{Access, Bridge, keep_alive, metrics, registry::Registry, tools};
+use crate::{Access, Bridge, keep_alive, metrics, registry::Registry, server::seats::Seat, tools};
 
 /// Where MCP is served.
 pub const PATH: &str = "/mcp";
@@ -28,6 +33,8 @@ pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 pub(crate) struct Endpoint {
     registry: Arc<Registry<Bridge>>,
     mcp: StreamableHttpService<Arc<Registry<Bridge>>, NeverSessionManager>,
+    /// In bytes, for large bodies.
+    room: Semaphore,
 }
 
 impl Endpoint {
@@ -46,6 +53,7 @@ impl Endpoint {
             .disable_allowed_origins();
         Self {
             registry: registry.clone(),
+            room: Semaphore::new(body::MAX_HELD_BYTES),
             mcp: StreamableHttpService::new(move || Ok(registry.clone()), Arc::default(), config),
         }
     }
@@ -55,6 +63,7 @@ impl Endpoint {
     pub(crate) async fn handle(
         self: Arc<Self>,
         mut request: Request<Incoming>,
+        seat: Arc<Seat>,
         barred: Option<&Failure>,
         access: Option<&Access>,
     ) -> Reply {
@@ -71,14 +80,13 @@ impl Endpoint {
             None => admit(&request, access),
         };
         if let Err((status, failure)) = admitted {
-            // Hermes shows nothing of a refusal, so the log is where its user finds the cause.
-            tracing::warn!("refused a request: {}", failure.error.escape_debug());
+            let reply = refusal(status, &failure);
             if barred.is_some() {
                 // A client that is cut off while it still sends never reads the reason.
                 let mut body = Limited::new(request.into_body(), MAX_BODY_BYTES);
                 while let Some(Ok(_)) = body.frame().await {}
             }
-            return refusal(status, &failure);
+            return reply;
         }
         if request.uri().path() == METRICS_PATH {
             return plain(metrics::CONTENT_TYPE, metrics::render(bridge, &self.registry.times));
@@ -86,7 +94,24 @@ impl Endpoint {
         // Every reply is JSON, but rmcp insists that the client takes event streams too.
         let accept = HeaderValue::from_static("application/json, text/event-stream");
         request.headers_mut().insert(header::ACCEPT, accept);
-        keep_alive::padded(Box::pin(async move { self.mcp.handle(request).await })).await
+        let (head, body) = request.into_parts();
+        let (body, _room) = match body::read(body, &self.room).await {
+            Ok(read) => read,
+            Err((status, failure)) => return refusal(status, &failure),
+        };
+        if let Err(failure) = shape::check(&body) {
+            return tool_error(&body, &failure)
+                .unwrap_or_else(|| refusal(StatusCode::PAYLOAD_TOO_LARGE, &failure));
+        }
+        let (endpoint, busy, request) =
+            (self.clone(), seat.busy(), Request::from_parts(head, Full::new(body)));
+        let reply = keep_alive::padded(Box::pin(async move { endpoint.mcp.handle(request).await })).await;
+        // A long call goes on in its reply's body.
+        let keep_seat = move |frame| {
+            let _ = &busy;
+            frame
+        };
+        reply.map(|body| body.map_frame(keep_seat).boxed_unsync())
     }
 }
 
@@ -105,12 +130,26 @@ fn admit(request: &Request<Incoming>, access: Option<&Access>) -> Result<(), (St
     }
     let size = request.body().size_hint().lower();
     if size > MAX_BODY_BYTES as u64 {
-        let size = format_args!("{size} bytes");
-        let failure =
-            Failure::new("too-large", "request too large", size, "the limit is 32 MiB", "send less");
-        return Err((StatusCode::PAYLOAD_TOO_LARGE, failure));
+        return Err(body::too_large(size));
     }
     Ok(())
+}
+
+/// `failure` as a tool's result, if `body` is a tool call. On an HTTP error Hermes would hang.
+fn tool_error(body: &[u8], failure: &Failure) -> Option<Reply> {
+    /// Reading it skips all else without building it.
+    #[derive(serde::Deserialize)]
+    struct Head<Id> {
+        id: Id,
+        method: String,
+    }
+    fn call_id<Id: serde::de::DeserializeOwned + Into<Value>>(body: &[u8]) -> Option<Value> {
+        let Head::<Id> { id, method } = serde_json::from_slice(body).ok()?;
+        (method == "tools/call").then(|| id.into())
+    }
+    let id = call_id::<i64>(body).or_else(|| call_id::<String>(body))?;
+    let result = CallToolResult::error(vec![ContentBlock::text(json!(failure).to_string())]);
+    Some(plain(JSON, json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string()))
 }
 
 fn plain(content_type: &'static str, body: String) -> Reply {
@@ -120,6 +159,8 @@ fn plain(content_type: &'static str, body: String) -> Reply {
 }
 
 fn refusal(status: StatusCode, failure: &Failure) -> Reply {
+    // Hermes shows nothing of a refusal, so the log is where its user finds the cause.
+    tracing::warn!("refused a request: {}", failure.error.escape_debug());
     let mut reply = plain(JSON, json!(failure).to_string());
     *reply.status_mut() = status;
     if status == StatusCode::UNAUTHORIZED {

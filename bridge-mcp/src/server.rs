@@ -1,5 +1,7 @@
 //! Accepts connections on both sockets, and serves HTTP on each.
 
+pub(crate) mod seats;
+
 use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
@@ -7,10 +9,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
+use self::seats::{Seat, Seats};
 use crate::{Access, Bridge, Lineage, endpoint::Endpoint, peer::Guard};
 
 /// How long a connection may stay idle. Clients drop theirs sooner, so no call meets a closing one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// Bounds what a connection without the token can make the server hold.
+const MAX_HEAD_BYTES: usize = 64 << 10;
 /// How long replies that are under way get when the server stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// Accepting fails when descriptors run out, and a retry at once would spin.
@@ -40,13 +45,21 @@ impl Server {
         let endpoint = Arc::new(Endpoint::new(bridge));
         let (closing, running) = (server.closing.clone(), server.running.clone());
         server.running.spawn(async move {
+            let mut seats = Seats::default();
             while let Some(accepted) = closing.run_until_cancelled(listeners.accept()).await {
                 match accepted {
-                    Ok(connection) => drop(running.spawn(connection.serve(
-                        guard.clone(),
-                        endpoint.clone(),
-                        closing.clone(),
-                    ))),
+                    Ok(connection) => {
+                        let Some(seat) = seats.take(seats::capacity()) else {
+                            tracing::warn!("refused a connection: all that may be open are in a call");
+                            continue;
+                        };
+                        let evicted = seat.evicted.clone();
+                        let serving =
+                            connection.serve(seat, guard.clone(), endpoint.clone(), closing.clone());
+                        running.spawn(evicted.run_until_cancelled_owned(serving));
+                        // Lets an evicted connection close before the next takes a descriptor.
+                        tokio::task::yield_now().await;
+                    }
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
                         tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -99,19 +112,25 @@ struct Connection {
 
 impl Connection {
     /// Every connection of either socket passes here before a byte of it is read.
-    async fn serve(self, guard: Arc<Guard>, endpoint: Arc<Endpoint>, closing: CancellationToken) {
+    async fn serve(
+        self,
+        seat: Arc<Seat>,
+        guard: Arc<Guard>,
+        endpoint: Arc<Endpoint>,
+        closing: CancellationToken,
+    ) {
         let peer = match &self.stream {
             Either::Left(stream) => guard.check_tcp(stream).await,
             Either::Right(stream) => guard.check_unix(stream),
         };
         let access = self.access.as_deref();
         let service = service_fn(|request| {
-            let reply = endpoint.clone().handle(request, peer.as_ref().err(), access);
+            let reply = endpoint.clone().handle(request, seat.clone(), peer.as_ref().err(), access);
             async { Ok::<_, Infallible>(reply.await) }
         });
         let mut http = http1::Builder::new();
         // A client may shut its sending half and still wait for the reply.
-        http.half_close(true);
+        http.half_close(true).max_buf_size(MAX_HEAD_BYTES);
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
         let mut connection = pin!(http.serve_connection(TokioIo::new(self.stream), service));
         let outcome = tokio::select! {

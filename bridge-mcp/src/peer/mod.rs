@@ -8,13 +8,18 @@ mod socket;
 use std::{io, sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, harness::HarnessMode};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::{
+    net::{TcpStream, UnixStream},
+    sync::Semaphore,
+};
 
 pub use self::process::Lineage;
 use self::process::{Holders, Process};
 
 /// An attached Harness is marked within this time of being found, long before a model can answer it.
 const MARK_INTERVAL: Duration = Duration::from_millis(100);
+/// Each takes a thread, and a flood of connections must not take those that tools and the store need.
+const MAX_LOOKUPS: usize = 4;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,12 +64,19 @@ pub(crate) struct Guard {
     harness: Arc<dyn Harness>,
     holders: Holders,
     user: u32,
+    lookups: Arc<Semaphore>,
 }
 
 impl Guard {
     pub(crate) fn new(lineage: Lineage, harness: Arc<dyn Harness>) -> Arc<Self> {
         let user = rustix::process::geteuid().as_raw();
-        Arc::new(Self { lineage, harness, holders: Holders::default(), user })
+        Arc::new(Self {
+            lineage,
+            harness,
+            holders: Holders::default(),
+            user,
+            lookups: Semaphore::new(MAX_LOOKUPS).into(),
+        })
     }
 
     /// Marks each attached Harness as it appears. A managed one inherits the mark.
@@ -84,7 +96,12 @@ impl Guard {
         let (Ok(ours), Ok(theirs)) = (stream.local_addr(), stream.peer_addr()) else {
             return Peer::Gone.verdict();
         };
-        let peer = tokio::task::spawn_blocking(move || self.tcp_peer(socket::far_end(ours, theirs))).await;
+        let turn = self.lookups.clone().acquire_owned().await;
+        let look_up = move || {
+            let _turn = turn;
+            self.tcp_peer(socket::far_end(ours, theirs))
+        };
+        let peer = tokio::task::spawn_blocking(look_up).await;
         // After a reset, the same addresses may already belong to another socket.
         if stream.peer_addr().is_err() {
             return Peer::Gone.verdict();

@@ -7,6 +7,7 @@ pub(super) mod wiring;
 use bridge_core::Failure;
 use bridge_harness::Dsh;
 use bridge_mcp::{Lineage, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, exit_code};
@@ -16,6 +17,9 @@ use crate::{
     socket,
     state::{Fingerprint, Record, StateDir},
 };
+
+/// Room for every connection, and for all else beside them.
+const DESCRIPTORS: u64 = 8192;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,6 +50,7 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     state.create()?;
     state.claim()?;
     logging::start(state)?;
+    raise_descriptor_limit();
     tokio::spawn(logging::keep_bounded(state.0.to_owned()));
     state.withdraw();
     let port = http::listen(&config.settings, state).await?;
@@ -74,6 +79,17 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     harness.stop().await;
     state.withdraw();
     outcome
+}
+
+/// The usual soft limit is 1,024. With fewer descriptors, the server takes fewer connections.
+fn raise_descriptor_limit() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = DESCRIPTORS.min(maximum.unwrap_or(u64::MAX));
+    if let Err(error) =
+        setrlimit(Resource::Nofile, Rlimit { current: current.map(|soft| soft.max(wanted)), maximum })
+    {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
 }
 
 /// Listens from now on, so that a signal during start-up leaves no Harness behind either.

@@ -15,6 +15,7 @@ use bridge_tasks::{Tasks, refusal};
 use crate::{
     env_file,
     settings::{Config, Link},
+    state::TOKEN,
 };
 
 /// A shorter secret could be part of an unrelated value by chance.
@@ -38,7 +39,8 @@ pub fn launch(config: &Config) -> Launch {
 }
 
 pub fn connect(config: &Config, hidden_env: &[String]) -> Connect {
-    let launch = launch(config);
+    let mut launch = launch(config);
+    launch.env.retain(|(name, _)| !hidden_env.iter().any(|hidden| name == hidden.as_str()));
     if let Some(Link(url)) = &config.settings.harness.url {
         return Connect::Attached { link: url.to_string(), state_dir: launch.state_dir };
     }
@@ -47,12 +49,28 @@ pub fn connect(config: &Config, hidden_env: &[String]) -> Connect {
 
 /// The variables that hold a secret of the bridge. Neither Harness nor a check inherits them.
 pub fn hidden_env(config: &Config, token: Option<&str>) -> Vec<String> {
+    let settings = &config.settings;
+    // A token that is not in use now opens the port after the next change of settings.
+    let stored = std::fs::read_to_string(config.state_dir().join(TOKEN)).ok();
+    let link = settings
+        .harness
+        .url
+        .as_ref()
+        .and_then(|Link(url)| url.query_pairs().find(|(name, _)| name == "token"));
+    let tokens = [
+        token,
+        settings.auth_token.0.as_deref(),
+        stored.as_deref().map(str::trim),
+        link.as_ref().map(|(_, token)| &**token),
+    ];
+    let hooks = settings.webhooks.iter().map(|hook| hook.secret.0.as_str());
     let secrets: Vec<_> =
-        config.settings.webhooks.iter().map(|hook| hook.secret.0.as_str()).chain(token).collect();
+        hooks.chain(tokens.into_iter().flatten()).filter(|secret| !secret.is_empty()).collect();
     let holds = |value: &str, secret: &str| {
         value == secret || (secret.len() >= MIN_EMBEDDED_SECRET && value.contains(secret))
     };
     let holders = std::env::vars_os()
+        .chain(launch(config).env)
         .filter(|(_, value)| secrets.iter().any(|secret| holds(&value.to_string_lossy(), secret)));
     holders.filter_map(|(name, _)| name.into_string().ok()).chain([env_file::HERMES_TOKEN.into()]).collect()
 }
