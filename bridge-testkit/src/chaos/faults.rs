@@ -4,6 +4,8 @@ use std::{fs, net::TcpStream, time::Duration};
 
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_open, pidfd_send_signal};
 
+use crate::is_running;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     KillBridge,
@@ -28,7 +30,11 @@ impl Fault {
         std::thread::spawn(move || {
             std::thread::sleep(delay);
             if self != Self::CutSockets {
-                return pidfd_send_signal(process, Signal::KILL).unwrap();
+                pidfd_send_signal(process, Signal::KILL).unwrap();
+                while is_running(target) {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                return;
             }
             let numbers = fs::read_dir(format!("/proc/{bridge}/fd"))
                 .unwrap()

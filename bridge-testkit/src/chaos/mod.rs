@@ -91,16 +91,21 @@ pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
         if now_finished > finished {
             (finished, progress_at) = (now_finished, Instant::now());
         }
-        striking.take_if(|fault| fault.is_finished()).into_iter().for_each(|fault| fault.join().unwrap());
+        if let Some(fault) = striking.take_if(|fault| fault.is_finished()) {
+            // The status may be older than the fault.
+            fault.join().unwrap();
+            continue;
+        }
         // Some work between two faults, or a slow machine would never get through.
         let is_due =
             striking.is_none() && finished >= finished_at_last_fault + 3 && finished + WINDOW / 2 < tasks;
-        if is_due && status["harness"]["state"] == "ready" && is_running(run.bridge.pid()) {
+        let harness = status["harness"]["pid"].as_u64().filter(|_| status["harness"]["state"] == "ready");
+        if let Some(harness) = harness.map(|pid| pid as u32).filter(|pid| is_due && is_running(*pid)) {
             if bag.is_empty() {
                 bag = Fault::ALL.to_vec();
                 rng.shuffle(&mut bag);
             }
-            let (fault, harness) = (bag.pop().unwrap(), status["harness"]["pid"].as_u64().unwrap() as u32);
+            let fault = bag.pop().unwrap();
             let port = reqwest::Url::parse(&run.bridge.harness_link().await).unwrap().port().unwrap();
             striking =
                 Some(fault.strike(Duration::from_millis(rng.u64(..600)), run.bridge.pid(), harness, port));
