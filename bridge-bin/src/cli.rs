@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{call, diff, log, run, search, serve, sessions, setup, tasks, wait};
+use crate::commands::{call, diff, log, page, run, search, serve, setup, tasks, wait};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -87,7 +87,7 @@ pub enum Command {
         approval_id: String,
     },
     /// List Harness's sessions, newest first
-    Sessions(sessions::Args),
+    Sessions(page::Page),
     /// Search the history of all sessions; exits 1 if nothing matches
     ///
     /// On a terminal the matches are highlighted, unless NO_COLOR is set.

@@ -5,6 +5,7 @@ pub mod call;
 pub mod diff;
 mod doctor;
 pub mod log;
+pub mod page;
 mod prompt;
 mod report;
 pub mod run;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Outcome, exit_code, sessions};
+use super::{Outcome, exit_code, page::Page};
 use crate::{
     client::Client,
     output::{Output, Span, items, more, one_line, plain},
@@ -24,11 +24,11 @@ pub struct Args {
     #[arg(value_parser = ["title", "prompt", "answer", "tool", "context"])]
     parts: Option<Vec<String>>,
     #[command(flatten)]
-    sessions: sessions::Args,
+    page: Page,
 }
 
 pub async fn execute(args: Args, config: &Config, output: Output) -> Outcome {
-    let mut arguments = args.sessions.into_arguments()?;
+    let mut arguments = args.page.into_arguments()?;
     arguments["query"] = json!(args.query);
     arguments["regex"] = json!(args.regex);
     arguments["since"] = json!(args.since);

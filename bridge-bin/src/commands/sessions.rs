@@ -1,39 +1,16 @@
 //! `sessions`.
 
-use std::path::PathBuf;
+use serde_json::Value;
 
-use serde_json::{Value, json};
-
-use super::{Outcome, exit_code, folder};
+use super::{Outcome, exit_code, page::Page};
 use crate::{
     client::Client,
     output::{self, Output, items, more, paragraphs},
     settings::Config,
 };
 
-/// Which sessions to show.
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Args {
-    /// Only sessions in or under this folder
-    #[arg(long, value_name = "FOLDER")]
-    cwd: Option<PathBuf>,
-    /// How many sessions to show, at most 100 [default: 20]
-    #[arg(long, value_name = "N")]
-    limit: Option<usize>,
-    /// How many sessions to skip
-    #[arg(long, value_name = "N")]
-    offset: Option<usize>,
-}
-
-impl Args {
-    pub fn into_arguments(self) -> Result<Value, bridge_core::Failure> {
-        Ok(json!({"cwd": self.cwd.map(folder).transpose()?, "limit": self.limit, "offset": self.offset}))
-    }
-}
-
-pub async fn execute(args: Args, config: &Config, output: Output) -> Outcome {
-    let arguments = args.into_arguments()?;
+pub async fn execute(page: Page, config: &Config, output: Output) -> Outcome {
+    let arguments = page.into_arguments()?;
     output.show(&Client::starting(config).await?.call("session_list", arguments).await?, describe);
     Ok(exit_code(true))
 }

@@ -1,10 +1,8 @@
 //! `tasks` and `cancel`.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
-use super::{Outcome, exit_code, folder};
+use super::{Outcome, exit_code, page::Page};
 use crate::{
     client::Client,
     output::{self, Output, items},
@@ -16,20 +14,13 @@ pub struct Args {
     /// Only tasks with this status
     #[arg(long, value_parser = ["queued", "running", "needs_input", "done", "error", "cancelled"])]
     status: Option<String>,
-    /// Only tasks in this folder
-    #[arg(long, value_name = "FOLDER")]
-    cwd: Option<PathBuf>,
-    /// How many to show, at most 100 [default: 20]
-    #[arg(long, value_name = "N")]
-    limit: Option<usize>,
-    /// How many of the newest to skip
-    #[arg(long, value_name = "N")]
-    offset: Option<usize>,
+    #[command(flatten)]
+    page: Page,
 }
 
 pub async fn list(args: Args, config: &Config, output: Output) -> Outcome {
-    let cwd = args.cwd.map(folder).transpose()?;
-    let filter = json!({"status": args.status, "cwd": cwd, "limit": args.limit, "offset": args.offset});
+    let mut filter = args.page.into_arguments()?;
+    filter["status"] = json!(args.status);
     output.show(&Client::starting(config).await?.call("task_list", filter).await?, table);
     Ok(exit_code(true))
 }
