@@ -10,7 +10,7 @@ use bridge_core::Failure;
 use bytes::Bytes;
 use http::{Request, Response, header};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 
@@ -96,7 +96,7 @@ impl<'a> Client<'a> {
     async fn exchange(&self, tool: &str, arguments: Value) -> Result<Value, Box<dyn Error>> {
         let params = json!({"name": tool, "arguments": arguments});
         let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
-        let body = post(self.state.0, &message).await?.collect().await?.to_bytes();
+        let body = post(&mut connect(self.state.0).await?, &message).await?.collect().await?.to_bytes();
         let message: Value = serde_json::from_slice(&body)?;
         // A refusal by the server itself is a failure in the same form as a tool's.
         if message["code"].is_string() {
@@ -107,8 +107,21 @@ impl<'a> Client<'a> {
     }
 }
 
-/// Sends one JSON-RPC message to the server of a state folder.
-pub async fn post(state_dir: &Path, message: &Value) -> Result<Response<Incoming>, Box<dyn Error>> {
+/// It carries one call at a time.
+pub type Connection = http1::SendRequest<Full<Bytes>>;
+
+/// Connects to the server of a state folder.
+pub async fn connect(state_dir: &Path) -> Result<Connection, Box<dyn Error>> {
+    let (sender, driver) = http1::handshake(TokioIo::new(socket::connect(state_dir).await?)).await?;
+    tokio::spawn(driver);
+    Ok(sender)
+}
+
+/// Sends one JSON-RPC message.
+pub async fn post(
+    connection: &mut Connection,
+    message: &Value,
+) -> Result<Response<Incoming>, Box<dyn Error>> {
     let mut request = Request::post(bridge_mcp::PATH)
         .header(header::HOST, "localhost")
         .header(header::CONTENT_TYPE, "application/json");
@@ -125,9 +138,5 @@ pub async fn post(state_dir: &Path, message: &Value) -> Result<Response<Incoming
             .filter_map(|(name, value)| Some((name, value?)))
             .fold(request, |request, (name, value)| request.header(name, value));
     }
-    let request = request.body(Full::<Bytes>::from(message.to_string()))?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(socket::connect(state_dir).await?)).await?;
-    tokio::spawn(connection);
-    Ok(sender.send_request(request).await?)
+    Ok(connection.send_request(request.body(message.to_string().into())?).await?)
 }

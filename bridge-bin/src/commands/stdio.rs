@@ -2,7 +2,13 @@
 //!
 //! The relay holds no state, so any number can run, tasks outlive it, and it outlives a restart of the server.
 
-use std::{cell::RefCell, collections::HashMap, error::Error, io::Write, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    error::Error,
+    io::Write,
+    time::{Duration, Instant},
+};
 
 use bridge_core::Failure;
 use futures::{
@@ -16,7 +22,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin};
 
 use super::{Outcome, exit_code};
 use crate::{
-    client::{self, Client},
+    client::{self, Client, Connection},
     detach,
     settings::Config,
 };
@@ -26,6 +32,12 @@ const INVALID_REQUEST: i32 = -32600;
 const INTERNAL_ERROR: i32 = -32603;
 /// How long calls may go on once the input has ended. Their tasks go on anyway.
 const LAST_REPLIES: Duration = Duration::from_secs(5);
+
+/// Well below the server's idle timeout, so that no call meets a closing connection.
+const REUSE_FOR: Duration = Duration::from_secs(60);
+
+/// The last call's connection, and when it fell idle. A new one costs the server a look at who is calling.
+type Spare = Cell<Option<(Connection, Instant)>>;
 
 pub async fn execute(config: &Config) -> Outcome {
     Client::starting(config).await?;
@@ -38,6 +50,7 @@ pub async fn execute(config: &Config) -> Outcome {
         Some((line?, input))
     });
     let calls = RefCell::new(HashMap::<String, AbortHandle>::new());
+    let spare = Spare::default();
     let relay_one = async |line: Vec<u8>| {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         let message = match serde_json::from_slice::<Value>(line) {
@@ -64,7 +77,7 @@ pub async fn execute(config: &Config) -> Outcome {
                     .for_each(AbortHandle::abort);
             }
             _ => {
-                let (call, handle) = abortable(relay(config, &message));
+                let (call, handle) = abortable(relay(config, &spare, &message));
                 calls.borrow_mut().insert(message["id"].to_string(), handle);
                 let _ = call.await;
                 calls.borrow_mut().remove(&message["id"].to_string());
@@ -96,8 +109,8 @@ async fn next_line(input: &mut BufReader<Stdin>) -> Option<Vec<u8>> {
     Some(line)
 }
 
-async fn relay(config: &Config, message: &Value) {
-    let Err(error) = exchange(config, message).await else { return };
+async fn relay(config: &Config, spare: &Spare, message: &Value) {
+    let Err(error) = exchange(config, spare, message).await else { return };
     let failure = error.downcast::<Failure>().map(|failure| *failure).unwrap_or_else(|_| {
         let fix = "tasks are kept, so look in task_list before sending one again";
         Failure::new("no-reply", "no reply from", "the bridge's server", "it stopped during the call", fix)
@@ -113,10 +126,21 @@ async fn relay(config: &Config, message: &Value) {
     }
 }
 
-/// Writes the messages of the reply: one in JSON, or progress and then one in an event stream.
-async fn exchange(config: &Config, message: &Value) -> Result<(), Box<dyn Error>> {
+async fn connection(config: &Config, spare: &Spare) -> Result<Connection, Box<dyn Error>> {
+    if let Some((mut connection, idle_since)) = spare.take()
+        && idle_since.elapsed() < REUSE_FOR
+        && connection.ready().await.is_ok()
+    {
+        return Ok(connection);
+    }
     detach::ensure_server(config).await?;
-    let mut reply = client::post(config.state_dir(), message).await?;
+    client::connect(config.state_dir()).await
+}
+
+/// Writes the messages of the reply: one in JSON, or progress and then one in an event stream.
+async fn exchange(config: &Config, spare: &Spare, message: &Value) -> Result<(), Box<dyn Error>> {
+    let mut connection = connection(config, spare).await?;
+    let mut reply = client::post(&mut connection, message).await?;
     let is_stream = reply
         .headers()
         .get(http::header::CONTENT_TYPE)
@@ -134,6 +158,8 @@ async fn exchange(config: &Config, message: &Value) -> Result<(), Box<dyn Error>
             }
         }
     }
+    // After a refusal, the server may close the connection.
+    spare.set(reply.status().is_success().then(|| (connection, Instant::now())));
     if is_stream || (text.is_empty() && reply.status().is_success()) {
         let is_request = message.get("method").and(message.get("id")).is_some();
         return if is_request { Err("the reply ended with no answer".into()) } else { Ok(()) };
