@@ -85,8 +85,9 @@ async fn the_first_format_opens_whole() {
     assert_eq!(list["total"], 3, "{list}");
     let result =
         async |at: usize| bridge.call("task_result", json!({"taskId": list["tasks"][at]["id"]})).await;
-    let (queued, failed, finished) = (result(0).await, result(1).await, result(2).await);
-    assert_eq!(queued["progress"]["waitingFor"], "Harness", "{queued}");
+    let (failed, finished) = (result(1).await, result(2).await);
+    // The unfinished one is taken up again, and finds that its folder has gone.
+    assert_failure(&settled(&bridge, &list["tasks"][0]["id"]).await, "not-found", FIXTURE_PROJECT);
     assert_failure(&failed, "check-failed", "exited with 1");
     assert_eq!(
         json!([
