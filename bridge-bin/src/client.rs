@@ -2,6 +2,8 @@
 
 use std::{
     error::Error,
+    io::{ErrorKind, Read},
+    os::{fd::AsFd, unix::net::UnixStream},
     path::Path,
     time::{Duration, Instant},
 };
@@ -24,6 +26,7 @@ use crate::{
 const NO_REPLY: &str = "no-reply";
 /// How long a server may be away before a wait gives up.
 const RESTART_PATIENCE: Duration = Duration::from_secs(600);
+const CROWDED_PAUSE: Duration = Duration::from_secs(1);
 const RESTART_POLL: Duration = Duration::from_millis(100);
 
 pub struct Client<'a> {
@@ -82,6 +85,11 @@ impl<'a> Client<'a> {
                     }
                     tokio::time::sleep(RESTART_POLL).await;
                 }
+                // Its caller would ask again at once, and the server is already crowded.
+                Ok(reply) if reply.get("notWaited").is_some() => {
+                    tokio::time::sleep(CROWDED_PAUSE).await;
+                    return Ok(reply);
+                }
                 reply => return reply,
             }
         }
@@ -108,13 +116,27 @@ impl<'a> Client<'a> {
 }
 
 /// It carries one call at a time.
-pub type Connection = http1::SendRequest<Full<Bytes>>;
+pub struct Connection {
+    sender: http1::SendRequest<Full<Bytes>>,
+    /// Asked directly, since the sender hears of a close only later.
+    socket: UnixStream,
+}
+
+impl Connection {
+    /// Whether it can take another call.
+    pub async fn is_open(&mut self) -> bool {
+        self.sender.ready().await.is_ok()
+            && self.socket.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+}
 
 /// Connects to the server of a state folder.
 pub async fn connect(state_dir: &Path) -> Result<Connection, Box<dyn Error>> {
-    let (sender, driver) = http1::handshake(TokioIo::new(socket::connect(state_dir).await?)).await?;
+    let stream = socket::connect(state_dir).await?;
+    let socket = stream.as_fd().try_clone_to_owned()?.into();
+    let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(driver);
-    Ok(sender)
+    Ok(Connection { sender, socket })
 }
 
 /// Sends one JSON-RPC message.
@@ -138,5 +160,5 @@ pub async fn post(
             .filter_map(|(name, value)| Some((name, value?)))
             .fold(request, |request, (name, value)| request.header(name, value));
     }
-    Ok(connection.send_request(request.body(message.to_string().into())?).await?)
+    Ok(connection.sender.send_request(request.body(message.to_string().into())?).await?)
 }

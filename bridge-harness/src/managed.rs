@@ -176,7 +176,11 @@ impl Managed {
                 program
             }
         };
-        self.version = Printed::ask(tree, launch.command_for(&program)).await;
+        let home = std::path::absolute(&launch.home);
+        let mut probe = launch.command_for(&program);
+        // A wheel does not even tell its version without a home.
+        probe.envs(home.iter().map(|home| ("DSH_HOME", home)));
+        self.version = Printed::ask(tree, probe).await;
         let version = &self.version;
         version.may_use(&launch.home)?;
         let read_log = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
@@ -188,7 +192,7 @@ impl Managed {
         let last_words = |how: String| failed(&format_args!("{how}: {}", link::last_words(&read_log())));
 
         let mut command = command(launch, &program, &log)?;
-        let home = std::path::absolute(&launch.home).map_err(|_| failed(&"no home folder is set"))?;
+        let home = home.map_err(|_| failed(&"no home folder is set"))?;
         let child = tree.spawn(command.env("DSH_HOME", home)).map_err(|error| failed(&error))?;
         let owner = tree.owner().to_owned();
         let child = self.child.insert(child);

@@ -129,7 +129,7 @@ async fn relay(config: &Config, spare: &Spare, message: &Value) {
 async fn connection(config: &Config, spare: &Spare) -> Result<Connection, Box<dyn Error>> {
     if let Some((mut connection, idle_since)) = spare.take()
         && idle_since.elapsed() < REUSE_FOR
-        && connection.ready().await.is_ok()
+        && connection.is_open().await
     {
         return Ok(connection);
     }

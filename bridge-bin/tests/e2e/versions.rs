@@ -136,7 +136,7 @@ async fn a_wheel_that_lacks_its_patch_is_named_with_the_step() {
     for (wheel, version) in [("0.1.2rc1", "0.1.2-rc.1"), ("0.1.5rc1", "0.1.5-rc.1")] {
         for patch in ["[]", NO_TITLES] {
             let scratch = Scratch::new();
-            let bridge = patched(&scratch, wheel, patch).start().await;
+            let bridge = patched(&scratch, wheel, patch).env_remove("DSH_HOME").start().await;
             let reply = bridge.call("agent_run", task(&scratch.project("app"), [], json!({}))).await;
             let error = text(&reply["error"]);
             assert!(error.contains(version) && error.contains("a patch in harness.args"), "{reply}");
