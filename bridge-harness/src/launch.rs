@@ -57,6 +57,13 @@ impl Launch {
         std::path::absolute(which::which_in(program, given.or_else(|| env::var_os("PATH")), cwd).ok()?).ok()
     }
 
+    /// `dsh` with its home, without which a wheel does not even tell its version.
+    pub(crate) fn dsh(&self, program: &Path) -> Command {
+        let mut command = self.command_for(program);
+        command.envs(std::path::absolute(&self.home).map(|home| ("DSH_HOME", home)));
+        command
+    }
+
     /// A command with Harness's environment.
     pub(crate) fn command_for(&self, program: &Path) -> Command {
         let mut command = Command::new(program);

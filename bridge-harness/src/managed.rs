@@ -176,11 +176,7 @@ impl Managed {
                 program
             }
         };
-        let home = std::path::absolute(&launch.home);
-        let mut probe = launch.command_for(&program);
-        // A wheel does not even tell its version without a home.
-        probe.envs(home.iter().map(|home| ("DSH_HOME", home)));
-        self.version = Printed::ask(tree, probe).await;
+        self.version = Printed::ask(tree, launch.dsh(&program)).await;
         let version = &self.version;
         version.may_use(&launch.home)?;
         let read_log = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
@@ -192,8 +188,8 @@ impl Managed {
         let last_words = |how: String| failed(&format_args!("{how}: {}", link::last_words(&read_log())));
 
         let mut command = command(launch, &program, &log)?;
-        let home = home.map_err(|_| failed(&"no home folder is set"))?;
-        let child = tree.spawn(command.env("DSH_HOME", home)).map_err(|error| failed(&error))?;
+        std::path::absolute(&launch.home).map_err(|_| failed(&"no home folder is set"))?;
+        let child = tree.spawn(&mut command).map_err(|error| failed(&error))?;
         let owner = tree.owner().to_owned();
         let child = self.child.insert(child);
         let process = child.id().and_then(Identity::of);
@@ -262,7 +258,7 @@ fn command(launch: &Launch, program: &Path, log: &Path) -> Result<tokio::process
     let output =
         File::options().append(true).create_new(true).mode(0o600).open(log).map_err(unwritable(log))?;
 
-    let mut command = launch.command_for(program);
+    let mut command = launch.dsh(program);
     command.args(["--profile", "web", "--patch"]).arg(patch).args(&launch.args).arg("--no-open");
     if !launch.args.iter().any(|arg| arg == "--port" || arg.starts_with("--port=")) {
         command.args(["--port", &port(dir).to_string()]);
