@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bridge_testkit::{Bridge, Corpus, Scratch, Step, install, script};
+use bridge_testkit::{Bridge, Corpus, Scratch, Step, install, script, signal};
 use futures::future::join_all;
 use serde_json::json;
 use tokio::{net::TcpStream, process::Command};
@@ -58,11 +58,7 @@ async fn measure(mut command: Command, port: u16, settle: impl AsyncFn(&mut Wire
     load().await;
     let (calls_per_second, pid) = (load().await, server.id().unwrap());
     let memory_mb = memory_mb(pid, "VmRSS");
-    rustix::process::kill_process(
-        rustix::process::Pid::from_raw(pid.cast_signed()).unwrap(),
-        rustix::process::Signal::TERM,
-    )
-    .unwrap();
+    signal(pid, rustix::process::Signal::TERM).unwrap();
     server.wait().await.unwrap();
     Figures { start_ms, calls_per_second, memory_mb }
 }

@@ -100,11 +100,6 @@ impl HermesRun {
         }
     }
 
-    /// The MCP server's tools that were offered, without Hermes's prefix.
-    pub fn server_tools(&self) -> Vec<&str> {
-        self.tools.iter().filter_map(|tool| tool.strip_prefix(&prefix())).collect()
-    }
-
     /// The JSON that the server sent as result number `index`, without Hermes's wrapping.
     pub fn reply(&self, index: usize) -> Value {
         let result = &self.results[index];

@@ -38,7 +38,7 @@ pub use corpus::{Corpus, Needle, Place};
 pub use dsh::Dsh;
 pub use hermes::{Gateway, Hermes, HermesHome, HermesRun};
 pub use model::{Model, Step, TITLE, script};
-pub use process::is_running;
+pub use process::{is_running, signal};
 pub use remote::{Remote, Stream};
 pub use scratch::Scratch;
 pub use wait::{eventually, within};

@@ -19,18 +19,17 @@ pub fn is_running(pid: u32) -> bool {
         .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with(['Z', 'X'])))
 }
 
-fn signal(pid: u32, signal: Signal) {
-    if let Some(pid) = pid.try_into().ok().and_then(Pid::from_raw) {
-        // It may have exited by itself.
-        let _ = kill_process(pid, signal);
-    }
+/// Signals one process.
+pub fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
+    kill_process(pid.try_into().ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?, signal)
 }
 
 /// Asks first, so that the process can end its own children.
 fn end(pid: u32) {
     for strength in [Signal::TERM, Signal::KILL] {
         if is_running(pid) {
-            signal(pid, strength);
+            // It may have exited by itself.
+            let _ = signal(pid, strength);
         }
         let deadline = Instant::now() + GRACE;
         while is_running(pid) && Instant::now() < deadline {
@@ -97,7 +96,7 @@ impl Server {
     /// Sends a signal and waits for the exit.
     pub async fn stop(&mut self, with: Signal) -> ExitStatus {
         if self.child.try_wait().unwrap().is_none() {
-            signal(self.pid(), with);
+            let _ = signal(self.pid(), with);
         }
         poll("a signalled process to exit", || self.child.try_wait().unwrap()).await
     }

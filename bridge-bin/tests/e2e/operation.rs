@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 
 use bridge_testkit::{Bridge, Remote, Scratch, Step, eventually};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
@@ -90,7 +90,7 @@ async fn a_stop_answers_a_wait_and_the_next_start_rotates_logs_and_goes_on() {
     let held = task(&scratch.project("app"), [Step::say("Late.").after_gate("held")], json!({}));
     let stop = async {
         eventually("the model's request", async || scratch.model().agent_requests().pop()).await;
-        kill_process(Pid::from_raw(bridge.pid().cast_signed()).unwrap(), Signal::TERM).unwrap();
+        bridge_testkit::signal(bridge.pid(), Signal::TERM).unwrap();
     };
     let (waited, ()) = tokio::join!(bridge.call("agent_run", held), stop);
     assert_eq!(waited["status"], "running", "{waited}");

@@ -2,7 +2,8 @@
 
 use std::process::Stdio;
 
-use bridge_testkit::{Bridge, Scratch, Step, within};
+use bridge_testkit::{Bridge, Scratch, Step, signal, within};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
@@ -148,20 +149,18 @@ async fn a_long_wait_blocks_nothing_and_ends_on_cancel_crash_or_end_of_input() {
 
 #[tokio::test]
 async fn a_call_that_meets_the_last_servers_connection_goes_to_the_next() {
-    use rustix::process::{Pid, Signal, kill_process};
-
     let scratch = Scratch::new();
     let mut bridge = without_harness(&scratch).start().await;
     let mut relay = Relay::start(&bridge);
-    let pid = Pid::from_raw(relay.child.id().unwrap().cast_signed()).unwrap();
+    let pid = relay.child.id().unwrap();
     assert_reply(&relay.ask(echo(0)).await, 0, "hi");
     for id in 1..=8 {
         // So that it learns of the close and the call together.
-        kill_process(pid, Signal::STOP).unwrap();
+        signal(pid, Signal::STOP).unwrap();
         bridge.kill9().await;
         bridge.restart().await;
         relay.send(echo(id)).await;
-        kill_process(pid, Signal::CONT).unwrap();
+        signal(pid, Signal::CONT).unwrap();
         assert_reply(&relay.reply().await, id, r#"\"hi\""#);
     }
     relay.end().await;

@@ -57,6 +57,5 @@ pub async fn respond(bridge: &Bridge, task: &Value, outcome: &str) -> Value {
 
 /// Kills a test's own managed Harness as a crash would.
 pub fn kill_harness(bridge: &Bridge) {
-    let pid = rustix::process::Pid::from_raw(bridge.harness_pid().unwrap().cast_signed()).unwrap();
-    rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
+    bridge_testkit::signal(bridge.harness_pid().unwrap(), rustix::process::Signal::KILL).unwrap();
 }

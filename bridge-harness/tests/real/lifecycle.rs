@@ -9,7 +9,7 @@ use bridge_core::{
 use bridge_harness::{Connect, Dsh, Launch};
 use bridge_testkit::{Scratch, Step, eventually, is_running, within};
 use futures::StreamExt;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::{managed::launch, rest_of_turn, start_turn, unavailable};
 
@@ -50,7 +50,7 @@ async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
     scratch.model().wait_for_gate("never").await;
 
     let first = harness.status().pid.unwrap();
-    kill_process(Pid::from_raw(first.try_into().unwrap()).unwrap(), Signal::KILL).unwrap();
+    bridge_testkit::signal(first, Signal::KILL).unwrap();
     within("the stream to end", live.count()).await;
     assert_eq!(within("the reset", requests.next()).await, Some(RequestEvent::Reset));
     eventually("a restart", async || (harness.status().state == HarnessState::Ready).then_some(())).await;
