@@ -4,8 +4,8 @@ use bridge_core::{Counters, Event, SessionId};
 use parking_lot::Mutex;
 
 use crate::{
-    Error, Filter, Found, Query, Scope, Summary, Transcript, Window, catalogue::Catalogue, index::Damaged,
-    search, transcript, view::View,
+    Error, Filter, Found, Query, Scope, Summary, Transcript, Window, catalogue::Catalogue,
+    expected::Expected, index::Damaged, search, transcript, view::View,
 };
 
 /// The sessions of one Harness home.
@@ -16,6 +16,7 @@ pub struct History {
     sessions: PathBuf,
     index: PathBuf,
     state: Mutex<Option<(Catalogue, Arc<View>)>>,
+    expected: Expected,
 }
 
 /// A page of sessions, newest first.
@@ -52,7 +53,7 @@ impl History {
     /// `sessions` is `$DSH_HOME/sessions`, which is only read and need not exist yet. `index` is a folder for
     /// this `History` alone. Nothing is touched until the first call.
     pub fn new(sessions: PathBuf, index: PathBuf) -> Self {
-        Self { sessions, index, state: Mutex::default() }
+        Self { sessions, index, state: Mutex::default(), expected: Expected::default() }
     }
 
     /// Builds or loads the index now, so that the first real call need not.
@@ -60,9 +61,15 @@ impl History {
         self.view(None);
     }
 
+    /// Says that a live session has reached `seq`. Its log lags behind, so later calls wait until the log has
+    /// that event too, for 3 s at most. This call does not block.
+    pub fn expect(&self, id: SessionId, seq: u64) {
+        self.expected.add(id, seq);
+    }
+
     /// The sessions in `scope`.
     pub fn list(&self, scope: &Scope, page: Range<usize>) -> Listing {
-        let view = self.view(None);
+        let view = self.current();
         Listing {
             total: if scope.is_everything() { view.sessions.len() } else { view.within(scope).count() },
             sessions: view.within(scope).take(page.end).skip(page.start).cloned().collect(),
@@ -77,13 +84,13 @@ impl History {
 
     /// One session.
     pub fn session(&self, id: &SessionId) -> Result<Arc<Summary>, Error> {
-        Ok(Arc::clone(&self.view(None).find(id)?.summary))
+        Ok(Arc::clone(&self.current().find(id)?.summary))
     }
 
     /// The figures of the sessions in `scope`.
     pub fn totals(&self, scope: &Scope) -> Totals {
         let mut totals = Totals::default();
-        for session in self.view(None).within(scope) {
+        for session in self.current().within(scope) {
             totals.sessions += 1;
             totals.counters += session.own_counters();
         }
@@ -98,12 +105,12 @@ impl History {
         window: Window,
         show: impl Fn(Event) -> T,
     ) -> Result<Transcript<T>, Error> {
-        transcript::read(self.view(None).find(id)?, filter, window, show).map_err(|skip| skip.of(id.clone()))
+        transcript::read(self.current().find(id)?, filter, window, show).map_err(|skip| skip.of(id.clone()))
     }
 
     /// The sessions in `scope` that match.
     pub fn search(&self, query: &Query, scope: &Scope, page: Range<usize>) -> Found {
-        let (mut view, mut remedy) = (self.view(None), Source::Rebuilt);
+        let (mut view, mut remedy) = (self.current(), Source::Rebuilt);
         loop {
             match search::search(&view, query, scope, page.clone()) {
                 Ok(found) => return found,
@@ -113,7 +120,11 @@ impl History {
         }
     }
 
-    /// The present view. `damaged` is one that must be replaced, unless another call has done so.
+    fn current(&self) -> Arc<View> {
+        self.expected.await_in(|| self.view(None))
+    }
+
+    /// What is on disk now. `damaged` is one that must be replaced, unless another call has done so.
     fn view(&self, damaged: Option<(&Arc<View>, Source)>) -> Arc<View> {
         let mut state = self.state.lock();
         let mut source = Source::Saved;

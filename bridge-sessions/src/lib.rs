@@ -27,6 +27,7 @@
 mod catalogue;
 mod digest;
 mod error;
+mod expected;
 mod figures;
 mod history;
 mod index;

@@ -25,7 +25,7 @@ pub struct Summary {
     pub(crate) events: u64,
     pub(crate) parts: [u64; Part::COUNT],
     /// The `seq` that its next event will have.
-    pub next_seq: u64,
+    pub(crate) next_seq: u64,
 }
 
 impl Summary {

@@ -317,3 +317,26 @@ fn nothing_is_missed_when_notifications_overflow_or_the_index_cannot_be_written(
     logs.get_mut(&1).unwrap().append(vec![(Part::Prompt, "abba".into())], false);
     check(&history, &logs, "abba", false, false);
 }
+
+#[test]
+fn a_call_waits_for_an_expected_event_but_not_for_ever() {
+    let home = tempfile::tempdir().unwrap();
+    let root = home.path().join("sessions");
+    let mut log =
+        Log { folder: root.join("p/s"), version: 4, compressed: true, frames: Vec::new(), torn: false };
+    log.start(1);
+    let history = History::new(root, home.path().join("index"));
+    history.warm_up();
+    let messages = || history.list(&Scope::default(), 0..1).sessions[0].message_count();
+
+    history.expect("1".into(), 0);
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            log.append(vec![(Part::Answer, "late".into())], false);
+        });
+        assert_eq!(messages(), 1);
+    });
+    history.expect("1".into(), 1);
+    assert_eq!(messages(), 1);
+}

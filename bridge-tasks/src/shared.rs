@@ -4,6 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, SandboxMode, TaskId};
 use bridge_fs_jail::Jail;
+use bridge_sessions::History;
 use bridge_workdir::{FileChange, Sandbox, TaskFolder, Workdirs};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -13,6 +14,7 @@ pub struct Shared {
     pub settings: Settings,
     pub jail: Arc<Jail>,
     pub harness: Arc<dyn Harness>,
+    pub history: Arc<History>,
     pub store: Store,
     pub board: Board,
     pub relay: Relay,

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, TaskId};
 use bridge_fs_jail::{Folders, Jail};
+use bridge_sessions::History;
 use bridge_workdir::{Sandbox, Workdirs};
 use tokio::sync::oneshot;
 
@@ -39,7 +40,12 @@ pub struct Load {
 
 impl Tasks {
     /// Opens the store and takes up its unfinished tasks. Needs a tokio runtime.
-    pub fn open(settings: Settings, jail: Jail, harness: Arc<dyn Harness>) -> Result<Self, Failure> {
+    pub fn open(
+        settings: Settings,
+        jail: Jail,
+        harness: Arc<dyn Harness>,
+        history: Arc<History>,
+    ) -> Result<Self, Failure> {
         let (store, board) =
             (Store::open(&settings.state_dir.join("tasks.db"))?, Board::new(settings.max_agents));
         let (relay, intake, moving, outbox, stopping, workers) = Default::default();
@@ -50,6 +56,7 @@ impl Tasks {
             settings,
             jail,
             harness,
+            history,
             store,
             board,
             relay,

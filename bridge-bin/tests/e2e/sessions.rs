@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_testkit::{Bridge, Remote, Scratch, Step, eventually};
+use bridge_testkit::{Bridge, Remote, Scratch, Step};
 use serde_json::{Value, json};
 
 use crate::{
@@ -178,16 +178,33 @@ async fn a_task_is_in_the_history_at_once() {
     );
 
     bridge.call("rename_session", json!({"sessionId": id, "title": "求和 again"})).await;
-    // Harness writes a title with its next flush.
-    let list = eventually("the new title", async || {
-        let list = bridge.call("session_list", json!({"cwd": app})).await;
-        (list["sessions"][0]["title"] == "求和 again").then_some(list)
-    })
-    .await;
+    let list = bridge.call("session_list", json!({"cwd": app})).await;
+    assert_eq!(each(&list["sessions"], "title"), json!(["求和 again"]));
     assert_eq!(each(&list["sessions"], "id"), json!([id]));
     assert_eq!(each(&list["sessions"], "live"), json!([true]));
     assert_eq!(bridge.call("session_search", json!({"query": "求"})).await["results"][0]["matched"], "title");
     assert_eq!(found(&bridge, "Adding").await, json!([]));
+}
+
+/// Harness writes the end of a turn just after it announces it, and a title or a tier 200 ms later.
+#[tokio::test]
+async fn the_history_waits_for_what_the_bridge_has_just_done() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let run = async |answer| done(&bridge, task(&app, [Step::say(answer)], json!({}))).await;
+    let listed = async |field| bridge.call("session_list", json!({})).await["sessions"][0][field].take();
+
+    let id = run("One.").await["sessionId"].take();
+    assert_eq!(listed("messageCount").await, 2);
+    run("Two.").await;
+    let answer = bridge.call("session_search", json!({"query": "two.", "in": ["answer"]})).await;
+    assert_eq!(each(&answer["results"], "sessionId"), json!([id]));
+    run("Three.").await;
+    assert_eq!(bridge.call("session_stats", json!({"cwd": app})).await["steps"], 3);
+    bridge.call("rename_session", json!({"sessionId": id, "title": "Counting"})).await;
+    assert_eq!(listed("title").await, "Counting");
+    bridge.call("set_policy", json!({"sessionId": id, "mode": "read-only"})).await;
+    assert_eq!(listed("sandboxMode").await, "read-only");
 }
 
 #[tokio::test]

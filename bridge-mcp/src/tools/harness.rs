@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Bridge, Tool};
+use super::{Bridge, Tool, sessions::expect_all_of};
 use crate::registry::Effect::{Acts, Reads};
 
 pub(super) fn tools() -> Vec<Tool> {
@@ -53,7 +53,10 @@ async fn rename_session(bridge: Arc<Bridge>, Rename { session_id, title }: Renam
         Err(HarnessError::Refused { code, message, .. }) if code == "session/title-invalid" => {
             Err(Failure::new("invalid-argument", "invalid argument", "title", message, "give a few words"))
         }
-        stored => Ok(json!({"ok": true, "sessionId": session_id, "title": stored?})),
+        stored => {
+            expect_all_of(&bridge, &session_id).await;
+            Ok(json!({"ok": true, "sessionId": session_id, "title": stored?}))
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Bridge, NoArguments, Tool};
+use super::{Bridge, NoArguments, Tool, sessions::expect_all_of};
 use crate::registry::Effect::{Acts, Reads};
 
 pub(super) fn tools() -> Vec<Tool> {
@@ -48,6 +48,7 @@ async fn set_policy(
     SetPolicy { session_id, mode }: SetPolicy,
 ) -> Result<Value, Failure> {
     bridge.tasks.set_policy(session_id.clone(), mode).await?;
+    expect_all_of(&bridge, &session_id).await;
     Ok(json!({"ok": true, "sessionId": session_id, "sandboxMode": mode}))
 }
 

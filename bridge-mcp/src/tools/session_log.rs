@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Bridge, Tool,
-    sessions::{flushed, history, time, unless_zero},
+    sessions::{expect_all_of, history, time, unless_zero},
 };
 use crate::{
     page::{ITEMS_SIZE, merged},
@@ -63,7 +63,7 @@ struct Row {
 }
 
 async fn session_log(bridge: Arc<Bridge>, call: Read) -> Result<Value, Failure> {
-    flushed(&bridge, &call.session_id).await;
+    expect_all_of(&bridge, &call.session_id).await;
     history(&bridge, move |history| read(history, call)).await
 }
 

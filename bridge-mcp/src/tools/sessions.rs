@@ -17,8 +17,8 @@ use crate::{
     reply::Reply,
 };
 
-/// Harness flushes its newest events within 200 ms.
-const FLUSH_WAIT: Duration = Duration::from_millis(600);
+/// These tools must answer even if Harness hangs.
+const INSPECT_LIMIT: Duration = Duration::from_secs(3);
 
 pub(super) fn tools() -> Vec<Tool> {
     vec![
@@ -49,25 +49,14 @@ pub(super) async fn history<T: Send + 'static>(
     super::blocking(move || call(&history)).await
 }
 
-/// Gives the log of a live session a moment to catch up, so that a task that has just ended is whole in it.
-pub(super) async fn flushed(bridge: &Bridge, id: &SessionId) {
-    if bridge.harness.status().state != HarnessState::Ready || !bridge.harness.is_loaded(id) {
-        return;
+/// Has the history wait for all that a live session holds by now, which its log may lack.
+pub(super) async fn expect_all_of(bridge: &Bridge, id: &SessionId) {
+    if bridge.harness.status().state == HarnessState::Ready
+        && bridge.harness.is_loaded(id)
+        && let Ok(Ok(live)) = tokio::time::timeout(INSPECT_LIMIT, bridge.harness.inspect(id)).await
+    {
+        bridge.history.expect(id.clone(), live.last_seq);
     }
-    let caught_up = async {
-        let Ok(live) = bridge.harness.inspect(id).await else { return };
-        let next_seq = async || {
-            history(bridge, {
-                let id = id.clone();
-                move |history| history.session(&id)
-            })
-            .await
-        };
-        while !next_seq().await.is_ok_and(|stored| stored.next_seq > live.last_seq) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    let _ = tokio::time::timeout(FLUSH_WAIT, caught_up).await;
 }
 
 pub(super) fn time(unix_ms: i64) -> LocalTime {
@@ -231,7 +220,7 @@ async fn session_stats(bridge: Arc<Bridge>, Count { session_id, within }: Count)
             "name one from session_list",
         )
     })?;
-    flushed(&bridge, &id).await;
+    expect_all_of(&bridge, &id).await;
     let session = history(&bridge, move |history| history.session(&id)).await?;
     let head = json!({"sessionId": session.header.id, "damaged": unless_zero(session.damaged as usize)});
     Ok(merged(head, json!(Stats::from(session.counters()))))

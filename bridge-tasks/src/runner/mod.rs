@@ -132,6 +132,9 @@ impl Runner {
             }
             _ => Fate::Dropped(session),
         });
+        if let Some(seat) = &record.seat {
+            shared.history.expect(seat.session.clone(), turns.last_seq);
+        }
         let letters = webhooks::task_ended(&shared.settings, &record, report.as_ref());
         // The result exists only here, so a full disk is waited out.
         while let Err(failure) =

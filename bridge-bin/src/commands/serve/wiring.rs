@@ -118,8 +118,8 @@ pub fn bridge(
     let warming = Arc::clone(&history);
     std::thread::spawn(move || warming.warm_up());
     Ok(Bridge {
+        tasks: Tasks::open(queue, jail, harness.clone(), history.clone())?,
         history,
-        tasks: Tasks::open(queue, jail, harness.clone())?,
         harness,
         may_write_files: settings.enable_fs_write,
         started: Instant::now(),
