@@ -23,6 +23,7 @@ mod baseline;
 mod changes;
 mod error;
 mod git;
+mod replace;
 mod repo;
 mod rules;
 mod sandbox;
@@ -30,6 +31,7 @@ mod scan;
 mod task;
 mod transplant;
 mod tree;
+mod unsynced;
 mod worktree;
 
 pub use changes::{DiffPage, FileChange, FileStatus};

@@ -1,23 +1,21 @@
 //! Making a task's changes in a folder, or their reverse: all or nothing, and losing no other edit.
 //!
-//! Everything is planned first. Then all that will be replaced is saved, and only then is anything written.
-//! Each file is replaced in one step, and a path that is already right is skipped, so a run that a crash cut
-//! short is finished by running it again.
+//! This plans every step, merging where it must. Only a plan without conflicts goes to [`replace`]. A path that
+//! is already right is skipped, so a run that a crash cut short is finished by running it again.
 
 use std::{
     collections::HashSet,
-    fs,
-    io::{self, Write},
-    os::unix::fs::symlink,
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
+use cap_std::fs::Dir;
 
 use crate::{
     Result,
     changes::{Change, Changes},
     git::{self, Git},
+    replace::{Step, blocking_parent, is_leaf, replace, version_at},
     scan::{self, MAX_KEPT_BYTES},
     tree::{self, Version},
 };
@@ -45,14 +43,6 @@ pub struct Conflict {
     pub why: &'static str,
 }
 
-struct Step<'a> {
-    path: &'a Path,
-    now: Version,
-    wanted: Version,
-    /// Where the wanted bytes are.
-    source: PathBuf,
-}
-
 struct Transplant<'a> {
     git: &'a Git,
     changes: &'a Changes,
@@ -77,40 +67,9 @@ pub fn transplant(git: &Git, changes: &Changes, dir: &Dir, from: usize) -> Resul
     }
 
     let saved = tempfile::Builder::new().prefix("replaced-").tempdir_in(&changes.folder)?.keep();
-    let mut any_saved = false;
-    for step in &steps {
-        any_saved |= save(dir, step, &saved.join(step.path))?;
-    }
-    let (forth, back): (Vec<_>, Vec<_>) = steps
-        .iter()
-        .map(|step| {
-            (
-                step,
-                Step {
-                    path: step.path,
-                    now: step.wanted.clone(),
-                    wanted: step.now.clone(),
-                    source: saved.join(step.path),
-                },
-            )
-        })
-        .unzip();
-    if let Err(error) = perform(dir, &forth) {
-        let started = back.iter().filter(|step| {
-            // A folder that has been made may not have its mode yet.
-            version_at(dir, step.path).is_ok_and(|found| {
-                found == step.now || found == Version::Absent || !(is_leaf(&found) || is_leaf(&step.now))
-            })
-        });
-        perform(dir, &started.collect::<Vec<_>>()).ok();
-        return Err(error.into());
-    }
+    let any_saved = replace(dir, &steps, &saved)?;
     let files = steps.iter().filter(|step| is_leaf(&step.now) || is_leaf(&step.wanted)).count();
     Ok(Outcome::Done { files, saved: any_saved.then_some(saved) })
-}
-
-fn is_leaf(version: &Version) -> bool {
-    !matches!(version, Version::Absent | Version::Folder { .. })
 }
 
 impl<'a> Transplant<'a> {
@@ -179,38 +138,6 @@ impl<'a> Transplant<'a> {
     }
 }
 
-/// What is at `path`. Nothing is under a file or a link.
-fn version_at(dir: &Dir, path: &Path) -> io::Result<Version> {
-    if blocking_parent(dir, path).is_some() {
-        return Ok(Version::Absent);
-    }
-    let look = || {
-        let found = dir.symlink_metadata(path)?;
-        let mode = found.mode() & 0o777;
-        Ok::<_, io::Error>(match found.file_type() {
-            kind if kind.is_dir() => Version::Folder { mode },
-            kind if kind.is_symlink() => Version::Link(dir.read_link_contents(path)?.into()),
-            kind if kind.is_file() => {
-                Version::File { mode, hash: tree::copy_hashing(scan::open(dir, path)?, io::sink())? }
-            }
-            _ => Version::Unreadable,
-        })
-    };
-    look().or_else(|error| match error.kind() {
-        io::ErrorKind::NotFound => Ok(Version::Absent),
-        io::ErrorKind::PermissionDenied => Ok(Version::Unreadable),
-        _ => Err(error),
-    })
-}
-
-/// The outermost name above `path` that is there but is not a folder.
-fn blocking_parent<'a>(dir: &Dir, path: &'a Path) -> Option<&'a Path> {
-    path.ancestors()
-        .skip(1)
-        .filter(|above| dir.symlink_metadata(above).is_ok_and(|found| !found.is_dir()))
-        .last()
-}
-
 /// Paths that cannot be written for what is above them or, if they are folders, in them.
 fn obstacles(dir: &Dir, steps: &[Step<'_>]) -> io::Result<Vec<Conflict>> {
     let leaving: HashSet<_> = steps
@@ -245,80 +172,4 @@ fn empties(dir: &Dir, folder: &Path, leaving: &HashSet<&Path>) -> io::Result<boo
         }
     }
     Ok(true)
-}
-
-/// Copies what a step replaces to `copy`, safely on disk. Returns whether there was anything.
-fn save(dir: &Dir, step: &Step<'_>, copy: &Path) -> io::Result<bool> {
-    let make_room = || fs::create_dir_all(copy.parent().unwrap_or(copy));
-    match &step.now {
-        Version::Link(target) => make_room().and_then(|()| symlink(target, copy))?,
-        Version::File { hash, .. } => {
-            let file = make_room().and_then(|()| fs::File::create_new(copy))?;
-            if tree::copy_hashing(scan::open(dir, step.path)?, &file)? != *hash {
-                return Err(changed_meanwhile(step.path));
-            }
-            file.sync_data()?;
-        }
-        _ => return Ok(false),
-    }
-    Ok(true)
-}
-
-fn changed_meanwhile(path: &Path) -> io::Error {
-    io::Error::other(format!("{} is being written by someone else", path.display()))
-}
-
-/// Removes from the inside out, then writes from the outside in.
-fn perform(dir: &Dir, steps: &[&Step<'_>]) -> io::Result<()> {
-    let is_folder = |version: &Version| matches!(version, Version::Folder { .. });
-    // A last look, so that only an edit within microseconds could be replaced unsaved.
-    let unchanged = |step: &Step<'_>| match version_at(dir, step.path)? {
-        found if found == step.now || found == Version::Absent => Ok(found != Version::Absent),
-        _ => Err(changed_meanwhile(step.path)),
-    };
-    for step in steps.iter().rev() {
-        if is_folder(&step.now) && !is_folder(&step.wanted) {
-            // One that holds ignored or newer files stays.
-            let _ = dir.remove_dir(step.path);
-        } else if is_leaf(&step.now) && !is_leaf(&step.wanted) && unchanged(step)? {
-            dir.remove_file(step.path)?;
-        }
-    }
-    for step in steps {
-        if is_folder(&step.wanted) {
-            dir.create_dir_all(step.path)?;
-        } else if is_leaf(&step.wanted) {
-            let parent = step.path.parent().unwrap_or(step.path);
-            dir.create_dir_all(Path::new(".").join(parent))?;
-            let draft = parent.join(format!(
-                ".{}.tmp",
-                &blake3::hash(step.source.as_os_str().as_encoded_bytes()).to_hex()[..16]
-            ));
-            let _ = dir.remove_file(&draft);
-            let replace = write(dir, &draft, step)
-                .and_then(|()| unchanged(step))
-                .and_then(|_| dir.rename(&draft, dir, step.path));
-            replace.inspect_err(|_| _ = dir.remove_file(&draft))?;
-        }
-    }
-    // Last, since a folder's mode may forbid writing in it.
-    steps.iter().rev().try_for_each(|step| match step.wanted {
-        Version::Folder { mode } => dir.set_permissions(step.path, Permissions::from_mode(mode)),
-        _ => Ok(()),
-    })
-}
-
-fn write(dir: &Dir, draft: &Path, step: &Step<'_>) -> io::Result<()> {
-    match &step.wanted {
-        Version::File { mode, .. } => {
-            let mut file =
-                dir.open_with(draft, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
-            io::copy(&mut fs::File::open(&step.source)?, &mut file)?;
-            file.flush()?;
-            file.set_permissions(Permissions::from_mode(*mode))?;
-            file.sync_data()
-        }
-        Version::Link(target) => dir.symlink_contents(target, draft),
-        _ => Ok(()),
-    }
 }

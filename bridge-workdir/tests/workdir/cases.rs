@@ -145,11 +145,26 @@ fn an_apply_that_fails_midway_is_taken_back() {
     sh(&task.worktree(), "rm a; mkdir -m 700 a; echo 2 >a/f; echo 2 >z");
     assert_eq!(changed(&task), ["a", "a/f", "z"]);
     // A folder with the name of z's draft makes the last write fail, even for root.
-    let draft = blake3::hash(task.kept_files().join("z").as_os_str().as_encoded_bytes()).to_hex();
+    let draft = blake3::hash(b"z").to_hex();
     fs::create_dir(project.root.join(format!(".{}.tmp", &draft[..16]))).unwrap();
     let before = list(&project.root);
     assert!(task.apply().is_err());
     assert_eq!(list(&project.root), before);
+}
+
+#[test]
+fn hundreds_of_files_are_saved_and_replaced_and_a_crash_leaves_no_draft() {
+    let project = Project::new("mkdir d; for n in $(seq 300); do echo old $n >d/$n; done");
+    let before = list(&project.root);
+    let (task, _) = project.run("", "sed -i s/old/new/ d/*");
+    let after = list(&project.root);
+    // As a run leaves it that was cut short.
+    let draft = blake3::hash(b"d/7").to_hex();
+    sh(&project.root, &format!("echo old 1 >d/1; echo ol >d/.{}.tmp", &draft[..16]));
+    let Outcome::Done { files: 299, saved: Some(saved) } = task.undo().unwrap() else { panic!() };
+    assert_eq!(list(&project.root), before);
+    let same = |(path, (_, bytes)): &(PathBuf, (u32, Vec<u8>))| after[path].1 == *bytes;
+    assert_eq!(list(&saved).into_iter().filter(same).count(), 1 + 299);
 }
 
 #[test]
