@@ -23,6 +23,7 @@ mod baseline;
 mod changes;
 mod error;
 mod git;
+mod remove;
 mod replace;
 mod repo;
 mod rules;

@@ -13,6 +13,7 @@ use crate::{
     DiffPage, Error, FileChange, Outcome, Result, baseline,
     changes::{Changes, SIDES},
     git::Git,
+    remove::remove,
     scan::{Ignoring, scan},
     transplant::transplant,
     worktree,
@@ -57,7 +58,7 @@ impl Workdirs {
     pub fn forget(&self, ids: &[TaskId]) {
         let folders =
             ids.iter().flat_map(|id| [self.records(), self.worktrees()].map(|kind| kind.join(id.as_str())));
-        folders.for_each(|folder| _ = fs::remove_dir_all(folder));
+        folders.for_each(|folder| remove(&folder));
     }
 
     fn records(&self) -> PathBuf {
@@ -149,14 +150,14 @@ impl TaskFolder {
 
     fn snapshot(&self) -> Result<Dir> {
         let source = open(&self.source)?;
-        let _ = fs::remove_dir_all(&self.record);
+        remove(&self.record);
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.record)?;
         baseline::take(&self.workdirs.caches(), &self.source, &source, &self.workdirs.git, &self.record)?;
         Ok(source)
     }
 
     fn remove_worktree(&self) {
-        let _ = fs::remove_dir_all(&self.holder);
+        remove(&self.holder);
     }
 
     /// A damaged pack must not fail the next task too.

@@ -5,6 +5,7 @@
 mod cases;
 mod random;
 mod sandbox;
+mod worktrees;
 
 use std::{
     collections::BTreeMap,
