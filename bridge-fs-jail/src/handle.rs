@@ -9,7 +9,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags},
+    fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags},
     io::Errno,
 };
 
@@ -50,12 +50,24 @@ pub struct Metadata {
     pub modified: SystemTime,
 }
 
+/// The coarsest clock that a file system keeps.
+const CLOCK_TICK: Duration = Duration::from_secs(2);
+
 pub(crate) struct Folder(OwnedFd);
+
+/// Differs once a folder has gained or lost a name: its device, its inode and the second of its last change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp(u64, u64, i64);
 
 impl Folder {
     /// Walks down an absolute path that holds no link. With `create`, missing folders are made.
     pub fn walk(real: &Path, create: bool) -> Result<Self, ErrorKind> {
-        let mut folder = Self(fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        if let Ok(folder) = fs::openat2(fs::CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            return Ok(Self(folder));
+        }
+        // One name at a time, to make what is missing or to tell what is in the way.
+        let mut folder = Self(fs::open("/", flags, Mode::empty())?);
         for step in real.components().skip(1) {
             let Component::Normal(name) = step else { return Err(ErrorKind::NotFound) };
             folder = match folder.enter(name) {
@@ -78,12 +90,19 @@ impl Folder {
 
     pub fn stat(&self, name: &OsStr) -> Result<Metadata, ErrorKind> {
         let stat = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(stat.st_mtime.try_into().unwrap_or(0));
+
         Ok(Metadata {
             kind: FileType::from_raw_mode(stat.st_mode).into(),
             size: stat.st_size.unsigned_abs(),
-            modified,
+            modified: moment(stat.st_mtime),
         })
+    }
+
+    /// `None` if it changed so lately that a further change might get the same time.
+    pub fn stamp(&self) -> Result<Option<Stamp>, ErrorKind> {
+        let stat = fs::fstat(&self.0)?;
+        let is_settled = moment(stat.st_ctime).elapsed().is_ok_and(|age| age > CLOCK_TICK);
+        Ok(is_settled.then_some(Stamp(stat.st_dev, stat.st_ino, stat.st_ctime)))
     }
 
     /// Opens a regular file. Anything else is refused unopened, and if it is swapped in, without blocking.
@@ -124,4 +143,8 @@ impl Folder {
     fn open(&self, name: &OsStr, flags: OFlags) -> Result<OwnedFd, ErrorKind> {
         Ok(fs::openat(&self.0, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::from(0o666))?)
     }
+}
+
+fn moment(unix_seconds: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(unix_seconds.try_into().unwrap_or(0))
 }

@@ -1,13 +1,15 @@
 use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use rustix::fs::OFlags;
 
 use crate::{
     ErrorKind, Folders, JailError, Kind, Listing, Metadata, Page, PageRequest, SensitiveNames, WriteMode,
-    handle::Folder, list, read, write,
+    handle::Folder, list, read, screened::Visited, write,
 };
 
 /// Linux's own limit.
@@ -19,6 +21,7 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct Jail {
     pub(crate) folders: Folders,
     pub(crate) sensitive: SensitiveNames,
+    pub(crate) last_page: Arc<Mutex<Visited>>,
 }
 
 /// A path that may be used.
@@ -29,6 +32,10 @@ pub(crate) struct Judged {
 }
 
 impl Judged {
+    pub fn join(&self, name: &OsStr) -> Self {
+        Self { given: self.given.join(name), real: self.real.join(name) }
+    }
+
     /// Its folder, and its name in that.
     fn place(&self, create: bool) -> Result<(Folder, &OsStr), ErrorKind> {
         let name = self.real.file_name().unwrap_or(".".as_ref());
@@ -39,7 +46,7 @@ impl Judged {
 impl Jail {
     /// A jail that follows `folders` as more of them are opened.
     pub fn new(folders: Folders, sensitive: SensitiveNames) -> Self {
-        Self { folders, sensitive }
+        Self { folders, sensitive, last_page: Arc::default() }
     }
 
     /// See [`Folders::with_worktrees`].

@@ -3,8 +3,8 @@
 //! [`Folders`] says which folders are open and which stay closed, [`SensitiveNames`] which files are secret
 //! wherever they lie, and [`Jail`] reads, lists and writes within both.
 //!
-//! A path is first resolved to its real form, and that is what is judged. It is then opened one name at a
-//! time through directory handles, following no link. So what is opened is exactly what was judged: if a
+//! A path is first resolved to its real form, and that is what is judged. It is then opened through
+//! directory handles, following no link. So what is opened is exactly what was judged: if a
 //! link has been swapped in meanwhile, the open fails.
 //!
 //! A hard link is the file itself, so one inside a root is open wherever its other names are.
@@ -30,6 +30,7 @@ mod jail;
 mod list;
 pub mod names;
 mod read;
+mod screened;
 mod sensitive;
 mod write;
 

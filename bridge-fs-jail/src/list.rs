@@ -6,7 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{ErrorKind, Jail, Kind, Metadata, handle::Folder, jail::Judged};
+use crate::{
+    ErrorKind, Jail, Kind, Metadata,
+    handle::Folder,
+    jail::Judged,
+    screened::{Screened, Visited},
+};
 
 /// These are shown but not entered, unless they are the folder that was asked for.
 const BULKY: [&str; 3] = [".git", "node_modules", "target"];
@@ -43,17 +48,24 @@ struct Walk<'a> {
     jail: &'a Jail,
     page: Range<usize>,
     listing: Listing,
+    earlier: Visited,
+    visited: Visited,
 }
 
 pub(crate) fn tree(
     jail: &Jail,
     folder: &Folder,
-    mut path: Judged,
+    path: Judged,
     depth: usize,
     page: Range<usize>,
 ) -> Result<Listing, ErrorKind> {
-    let mut walk = Walk { jail, page, listing: Listing::default() };
-    walk.visit(folder, &mut path, Path::new(""), depth)?;
+    let earlier =
+        Some(std::mem::take(&mut *jail.last_page.lock())).filter(|_| page.start > 0).unwrap_or_default();
+    let mut walk = Walk { jail, page, listing: Listing::default(), earlier, visited: Visited::new() };
+    walk.visit(folder, &path, Path::new(""), depth)?;
+    if walk.page.end < walk.listing.total && !walk.listing.uncounted {
+        *jail.last_page.lock() = walk.visited;
+    }
     Ok(Listing { path: path.real, ..walk.listing })
 }
 
@@ -61,38 +73,26 @@ impl Walk<'_> {
     fn visit(
         &mut self,
         folder: &Folder,
-        path: &mut Judged,
+        path: &Judged,
         prefix: &Path,
         depth: usize,
     ) -> Result<(), ErrorKind> {
-        let mut names = folder.names()?;
-        names.sort_unstable_by(|one, other| one.0.cmp(&other.0));
-        let protected = self.jail.folders.protected_names_in(&path.real);
-        for (name, kind) in names.iter().filter(|(name, _)| !protected.contains(&&**name)) {
+        let screened = Screened::of(self.jail, folder, path, self.earlier.remove(&path.given))?;
+        for (name, kind) in &screened.names {
             if self.listing.total > self.page.end.saturating_add(MAX_COUNTED) {
                 self.listing.uncounted = true;
                 break;
             }
-            path.given.push(name);
-            path.real.push(name);
-            if !self.is_hidden(path, *kind) {
+            if *kind != Kind::Symlink || !self.hides_link(&path.join(name)) {
                 self.add(folder, path, prefix, name, *kind, depth);
             }
-            path.given.pop();
-            path.real.pop();
         }
+        self.visited.insert(path.given.clone(), screened);
         Ok(())
     }
 
-    fn add(
-        &mut self,
-        folder: &Folder,
-        path: &mut Judged,
-        prefix: &Path,
-        name: &OsStr,
-        kind: Kind,
-        depth: usize,
-    ) {
+    /// `path` and `prefix` are those of `folder`.
+    fn add(&mut self, folder: &Folder, path: &Judged, prefix: &Path, name: &OsStr, kind: Kind, depth: usize) {
         let shown = self.page.contains(&self.listing.total).then_some(self.listing.entries.len());
         self.listing.total += 1;
         if shown.is_some() {
@@ -103,7 +103,7 @@ impl Walk<'_> {
             let listed = !BULKY.iter().any(|bulky| name == *bulky)
                 && folder
                     .enter(name)
-                    .and_then(|inner| self.visit(&inner, path, &prefix.join(name), depth - 1))
+                    .and_then(|inner| self.visit(&inner, &path.join(name), &prefix.join(name), depth - 1))
                     .is_ok();
             if let Some(index) = shown {
                 self.listing.entries[index].unlisted = !listed;
@@ -111,12 +111,9 @@ impl Walk<'_> {
         }
     }
 
-    fn is_hidden(&self, path: &Judged, kind: Kind) -> bool {
-        if kind != Kind::Symlink {
-            return self.jail.hides(path, kind == Kind::Dir);
-        }
-        let target = self.jail.folders.resolve(&path.real);
+    fn hides_link(&self, link: &Judged) -> bool {
+        let target = self.jail.folders.resolve(&link.real);
         let is_folder = target.is_dir();
-        self.jail.hides(path, is_folder) || self.jail.sensitive.hide(&target, is_folder)
+        self.jail.hides(link, is_folder) || self.jail.sensitive.hide(&target, is_folder)
     }
 }

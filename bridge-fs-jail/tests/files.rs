@@ -112,3 +112,30 @@ fn a_listing_is_sorted_and_enters_bulky_folders_only_by_path() {
     assert_eq!(names(".", 0..99), "a b b/1 b/2 b/deep b/loop node_modules! target!");
     assert_eq!((names(".", 3..5), names("target", 0..9)), ("b/2 b/deep".into(), "x".into()));
 }
+
+#[test]
+fn a_later_page_shows_what_has_changed_since_the_one_before() {
+    let (jail, root) = jail();
+    let at = |name: &str| root.path().join(name);
+    for file in ["list/a", "list/b", "list/inner/c", "elsewhere/plain"] {
+        jail.write(file.as_ref(), b"", WriteMode::CreateNew).unwrap();
+    }
+    let link = |target: &str, name: &str| std::os::unix::fs::symlink(at(target), at(name)).unwrap();
+    link("elsewhere/plain", "list/link");
+    // Names are kept only once their folder has been still for a while.
+    std::thread::sleep(std::time::Duration::from_millis(2100));
+    let rest_after = |change: &dyn Fn()| {
+        assert_eq!(jail.list("list".as_ref(), 2, 0..1).unwrap().entries[0].name, Path::new("a"));
+        change();
+        let rest = jail.list("list".as_ref(), 2, 1..99).unwrap().entries;
+        rest.iter().map(|entry| entry.name.display().to_string()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(rest_after(&|| ()), "b inner inner/c link");
+    let turn_secret = || {
+        fs::rename(at("elsewhere/plain"), at("elsewhere/.env")).unwrap();
+        link("elsewhere/.env", "elsewhere/plain");
+    };
+    assert_eq!(rest_after(&turn_secret), "b inner inner/c");
+    assert_eq!(rest_after(&|| fs::write(at("list/inner/d"), "").unwrap()), "b inner inner/c inner/d");
+    assert_eq!(rest_after(&|| fs::remove_file(at("list/inner/c")).unwrap()), "b inner inner/d");
+}
