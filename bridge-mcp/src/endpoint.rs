@@ -107,11 +107,7 @@ impl Endpoint {
             (self.clone(), seat.busy(), Request::from_parts(head, Full::new(body)));
         let reply = keep_alive::padded(Box::pin(async move { endpoint.mcp.handle(request).await })).await;
         // A long call goes on in its reply's body.
-        let keep_seat = move |frame| {
-            let _ = &busy;
-            frame
-        };
-        reply.map(|body| body.map_frame(keep_seat).boxed_unsync())
+        reply.map(|body| body.inspect_frame(move |_| _ = &busy).boxed_unsync())
     }
 }
 

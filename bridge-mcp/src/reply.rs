@@ -44,12 +44,12 @@ pub(crate) fn render(reply: impl Into<Reply>) -> String {
     if let Some((name, items)) = list {
         rendered.pop();
         rendered.extend([",\"", name, "\":[", &items, "]}"]);
-        if text::size(&rendered) > MAX_SIZE {
-            reply = serde_json::from_str(&rendered).unwrap_or_default();
-        }
     }
-    let mut room = MAX_SIZE;
-    while text::prefix(&rendered, MAX_SIZE).len() < rendered.len() {
+    if text::size(&rendered) <= MAX_SIZE {
+        return rendered;
+    }
+    let (reply, mut room) = (serde_json::from_str(&rendered).unwrap_or(reply), MAX_SIZE);
+    while text::size(&rendered) > MAX_SIZE {
         room = room * 9 / 10;
         let mut clipped = clip(&reply, room);
         if let Value::Object(fields) = &mut clipped {
