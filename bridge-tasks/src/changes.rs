@@ -20,9 +20,19 @@ use crate::{
 #[derive(Clone, Debug)]
 pub enum Moved {
     /// The folder was changed, or conflicts kept it as it was.
-    Files(Outcome),
-    /// The worktree is gone. Its changed files are kept in this folder.
-    Discarded(PathBuf),
+    Files {
+        /// Which of the two.
+        outcome: Outcome,
+        /// Where the worktree's `.git` now is, if the agent stored anything in it.
+        commits: Option<PathBuf>,
+    },
+    /// The worktree is gone.
+    Discarded {
+        /// The folder that keeps its changed files.
+        files: PathBuf,
+        /// Where its `.git` now is, if the agent stored anything in it.
+        commits: Option<PathBuf>,
+    },
     /// There was nothing to do, for this reason.
     Nothing(&'static str),
 }
@@ -128,21 +138,24 @@ impl Tasks {
             }
             let (in_thread, what) =
                 (folder.clone(), if apply { "cannot apply to" } else { "cannot undo in" });
-            let moved = match work {
-                Work::Discarded => Moved::Discarded(folder.kept_files()),
-                _ => {
-                    let outcome =
-                        blocking(move || if apply { in_thread.apply() } else { in_thread.undo() }).await;
-                    Moved::Files(outcome.map_err(|error| error.about(what, &cwd))?)
-                }
+            let outcome = if work == Work::Discarded {
+                None
+            } else {
+                let outcome =
+                    blocking(move || if apply { in_thread.apply() } else { in_thread.undo() }).await;
+                Some(outcome.map_err(|error| error.about(what, &cwd))?)
             };
-            if !matches!(moved, Moved::Files(Outcome::Conflicts(_))) {
+            let (files, mut commits) = (folder.kept_files(), None);
+            if !matches!(outcome, Some(Outcome::Conflicts(_))) {
                 tracing::info!(task = %id, ?work, "folder changed");
                 record.work = work;
                 shared.store.update(record).await?;
-                blocking(move || folder.release()).await;
+                commits = blocking(move || folder.release_but_commits()).await;
             }
-            Ok(moved)
+            Ok(match outcome {
+                Some(outcome) => Moved::Files { outcome, commits },
+                None => Moved::Discarded { files, commits },
+            })
         };
         self.shared.unbroken(change).await
     }

@@ -16,6 +16,8 @@ const CHECKS_SIZE: usize = 4_000;
 const FILES_SIZE: usize = 3_000;
 const LISTED_COMMANDS: usize = 5;
 const COMMAND_SIZE: usize = 150;
+const ONLY_COMMITS: &str = "No file differs, but git stored new work in the worktree: a commit, a stash or staged \
+    content. task_apply brings only files, so first have this session check that work out.";
 
 /// What a task did. As JSON, it is under 12,000 characters.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +40,9 @@ pub struct Report {
     pub files: Option<Vec<ChangedFile>>,
     /// Why it could not.
     pub files_unknown: Option<String>,
+    /// Why its worktree is kept although no file differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worktree_kept: Option<String>,
     /// How many changed files are left out.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub omitted_files: usize,
@@ -107,6 +112,8 @@ pub struct Evidence {
     pub checks: Vec<Check>,
     pub files: Vec<FileChange>,
     pub files_unknown: Option<String>,
+    /// No file in its worktree differs, but git has stored something new there.
+    pub only_commits: bool,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -148,6 +155,7 @@ impl Report {
             repairs: turns.sent(REPAIR_MARK),
             files: evidence.files_unknown.is_none().then(Vec::new),
             files_unknown: evidence.files_unknown.map(|why| text::cut(&why, 400).into()),
+            worktree_kept: evidence.only_commits.then(|| ONLY_COMMITS.into()),
             omitted_files: evidence.files.len(),
             interrupted: turns.interruptions,
             background,
@@ -228,7 +236,8 @@ mod tests {
                 Check { command: long.clone(), exit_code: Some(1), timed_out: false, output: long.clone() };
             let file =
                 FileChange { path: "a".into(), status: FileStatus::Added, added: Some(1), removed: Some(0) };
-            let evidence = Evidence { checks: vec![check; 10], files: vec![file; 900], files_unknown: None };
+            let evidence =
+                Evidence { checks: vec![check; 10], files: vec![file; 900], ..Evidence::default() };
             let report = Report::new(
                 "s".into(),
                 &turns,

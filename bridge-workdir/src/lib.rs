@@ -21,6 +21,7 @@
 
 mod baseline;
 mod changes;
+mod commits;
 mod error;
 mod git;
 mod remove;

@@ -12,6 +12,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use crate::{
     DiffPage, Error, FileChange, Outcome, Result, baseline,
     changes::{Changes, SIDES},
+    commits,
     git::Git,
     remove::remove,
     scan::{Ignoring, scan},
@@ -97,7 +98,8 @@ impl TaskFolder {
             fs::create_dir_all(&copy)?;
             let (snapshot, pack) = baseline::linked(&self.record)?;
             worktree::fill(&copy, Path::new(""), &snapshot.root, &pack, &source)?;
-            worktree::add_git(&self.workdirs.git, &copy, &self.source)
+            worktree::add_git(&self.workdirs.git, &copy, &self.source)?;
+            commits::note_start(&self.record, &copy)
         };
         make().inspect_err(|error| {
             self.remove_worktree();
@@ -118,10 +120,28 @@ impl TaskFolder {
         Ok(changes.inspect_err(|error| self.heal(error))?.files(&self.workdirs.git))
     }
 
+    /// Whether git has stored anything new in the worktree, such as a commit or a stash. No list of files shows that.
+    pub fn has_commits(&self) -> bool {
+        !commits::git_dirs_with_work(&self.record, &self.worktree()).is_empty()
+    }
+
+    /// Like [`release`](Self::release), but what git has stored in the worktree stays, in the folder returned.
+    /// That is the worktree itself if its `.git` cannot be moved.
+    pub fn release_but_commits(&self) -> Option<PathBuf> {
+        let (copy, kept) = (self.worktree(), self.record.join("commits"));
+        let git_dirs = commits::git_dirs_with_work(&self.record, &copy);
+        let keep = || Ok::<_, Error>(commits::keep(&git_dirs, &open(&copy)?, &kept)?);
+        if !git_dirs.is_empty() && keep().is_err() {
+            return Some(copy);
+        }
+        self.release();
+        (!git_dirs.is_empty()).then_some(kept)
+    }
+
     /// Ends the measuring: removes the snapshot and the worktree, and keeps the recorded changes.
     pub fn release(&self) {
         // In this order, the source is never compared in the worktree's stead.
-        [baseline::SNAPSHOT, baseline::PACK]
+        [baseline::SNAPSHOT, baseline::PACK, commits::KNOWN]
             .into_iter()
             .for_each(|name| _ = fs::remove_file(self.record.join(name)));
         self.remove_worktree();

@@ -206,6 +206,35 @@ async fn a_worktree_keeps_later_work_until_it_is_applied() {
 }
 
 #[tokio::test]
+async fn a_worktree_with_work_only_in_git_is_kept_and_one_with_only_ignored_files_is_not() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    sh(&scratch, &app, &format!("git init -q; echo build > .gitignore; {COMMIT}"));
+    let run = async |command: &str| done(&bridge, task(&app, [Step::bash(command)], isolated())).await;
+    let built = run("git status && touch build").await;
+    assert!(
+        built["worktree"].is_null() && built["worktreeKept"].is_null() && worktrees(&bridge) == 0,
+        "{built}"
+    );
+
+    for tool in ["task_apply", "task_undo"] {
+        let aside =
+            run(&format!("git checkout -b side && echo {tool} > f && {COMMIT} && git checkout -")).await;
+        assert!(paths(&aside).is_empty() && Path::new(text(&aside["worktree"])).exists(), "{aside}");
+        assert!(text(&aside["worktreeKept"]).contains("a commit"));
+        let ended = on(&bridge, tool, &aside).await;
+        let fetch = format!("git fetch -q '{}' side; git show FETCH_HEAD:f", text(&ended["commitsSavedTo"]));
+        assert_eq!((sh(&scratch, &app, &fetch).trim(), worktrees(&bridge)), (tool, 0));
+    }
+
+    let stashed = run("echo work > f && git stash -u").await;
+    done(&bridge, json!({"sessionId": stashed["sessionId"], "task": script([Step::bash("git stash pop")])}))
+        .await;
+    assert_eq!(on(&bridge, "task_apply", &stashed).await["files"], 1);
+    assert_eq!(fs::read_to_string(app.join("f")).unwrap(), "work\n");
+}
+
+#[tokio::test]
 async fn a_task_that_loses_harness_tells_what_it_changed() {
     let scratch = Scratch::new();
     let (mut dsh, app) = (Dsh::start(&scratch).await, scratch.project("app"));

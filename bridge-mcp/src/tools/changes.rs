@@ -78,13 +78,13 @@ async fn task_undo(bridge: Arc<Bridge>, OfTask { task_id }: OfTask) -> Result<Va
 fn reply(id: &TaskId, moved: Moved, note: &str) -> Value {
     match moved {
         Moved::Nothing(why) => json!({"ok": true, "files": 0, "note": why}),
-        Moved::Discarded(kept) => {
-            json!({"ok": true, "discarded": true, "savedTo": kept, "note": "Its ignored files and commits are gone."})
+        Moved::Discarded { files, commits } => {
+            json!({"ok": true, "discarded": true, "savedTo": files, "commitsSavedTo": commits, "note": "Its ignored files are gone."})
         }
-        Moved::Files(Outcome::Done { files, saved }) => {
-            json!({"ok": true, "files": files, "savedTo": saved, "note": note})
+        Moved::Files { outcome: Outcome::Done { files, saved }, commits } => {
+            json!({"ok": true, "files": files, "savedTo": saved, "commitsSavedTo": commits, "note": note})
         }
-        Moved::Files(Outcome::Conflicts(all)) => {
+        Moved::Files { outcome: Outcome::Conflicts(all), .. } => {
             let why = format_args!("{} paths conflict, so nothing was changed", all.len());
             let failure = Failure::new(
                 "conflicts",

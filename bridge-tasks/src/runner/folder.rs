@@ -37,13 +37,18 @@ impl Runner {
                 || self.shared.guest_of(&self.record.id).is_some())
     }
 
-    /// What the bridge has seen of the task. A worktree in which nothing has changed is given up.
+    /// What the bridge has seen of the task. A worktree with no work in it, in files or in git, is given up.
     pub(super) async fn gather_evidence(&mut self) -> Evidence {
         let mut evidence = Evidence { checks: std::mem::take(&mut self.checks), ..Evidence::default() };
         if matches!(self.record.work, Work::InPlace | Work::InWorktree) {
             match self.shared.compare(&self.record).await {
-                Ok(files) if files.is_empty() && !self.worktree_is_in_use() => {
-                    self.record.work = Work::Unchanged
+                Ok(files) if files.is_empty() => {
+                    let folder = self.shared.folder_of(&self.record);
+                    evidence.only_commits =
+                        self.record.work == Work::InWorktree && blocking(move || folder.has_commits()).await;
+                    if !evidence.only_commits && !self.worktree_is_in_use() {
+                        self.record.work = Work::Unchanged;
+                    }
                 }
                 Ok(files) => evidence.files = files,
                 Err(failure) if self.record.work == Work::InPlace => self.record.work = Work::Unseen(failure),

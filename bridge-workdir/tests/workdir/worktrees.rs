@@ -11,6 +11,43 @@ fn in_worktree(project: &Project, script: &str) -> TaskFolder {
 }
 
 #[test]
+fn work_that_is_only_in_git_is_seen_and_outlasts_the_worktree() {
+    let work = "echo work >f; git commit -qam work";
+    for setup in ["", "commit", "commit; git gc -q; git config core.logAllRefUpdates false"] {
+        let project = Project::new(&format!("mkdir sub; echo 1 | tee f sub/f; {setup}"));
+        for (repo, script) in [
+            ("", format!("git checkout -qb side; {work}; git checkout -q HEAD~")),
+            ("", format!("git checkout -q --detach; {work}; git checkout -q HEAD~")),
+            ("", format!("{work}; git gc -q; git reset -q --hard HEAD~")),
+            ("", "echo work >f; git stash -q".into()),
+            ("", "echo work >new; git add new; rm new".into()),
+            ("sub", "cd sub; echo work >new; commit; rm new".into()),
+            ("new", "mkdir new; cd new; echo work >f; commit; rm f".into()),
+        ] {
+            let task = in_worktree(&project, &script);
+            assert!(changed(&task).is_empty() && task.has_commits(), "{setup}: {script}");
+            let kept = task.release_but_commits().unwrap();
+            assert!(!task.worktree().exists());
+            let stored = sh(&kept.join(repo), "git --git-dir=.git cat-file --batch-all-objects --batch");
+            assert!(stored.contains(" blob 5\nwork\n"), "{setup}: {script}");
+        }
+    }
+}
+
+#[test]
+fn looking_around_and_ignored_files_are_no_work() {
+    let project = Project::new("echo build >.gitignore; echo 1 >f; commit; echo 2 >f; commit");
+    let task = in_worktree(
+        &project,
+        "git status; git log -p; git checkout -q HEAD~; git checkout -qb side @{-1}; git tag here
+        mkdir build; cd build; echo 1 >out; commit",
+    );
+    assert!(changed(&task).is_empty() && !task.has_commits());
+    assert_eq!(task.release_but_commits(), None);
+    assert!(!task.worktree().exists());
+}
+
+#[test]
 fn locked_folders_do_not_keep_a_worktree() {
     if rustix::process::geteuid().is_root() {
         // No mode stops root, so the test runs again as a plain user.

@@ -1,0 +1,78 @@
+//! Work that a worktree has in git alone: on another branch, in a stash, in a detached commit or staged.
+//!
+//! Each of those writes an object, however refs and logs are set up, and looking at history writes none. So the
+//! names of the object files tell, and git need not run.
+
+use std::{
+    collections::HashSet,
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use cap_std::{ambient_authority, fs::Dir};
+use walkdir::WalkDir;
+
+use crate::{
+    Result, baseline,
+    changes::Changes,
+    tree::{self, Version},
+};
+
+/// In a task's record: the objects that its worktree started with.
+pub const KNOWN: &str = "objects";
+const GIT: &str = ".git";
+
+/// Notes in `record` what the new worktree `copy` has.
+pub fn note_start(record: &Path, copy: &Path) -> Result<()> {
+    let known: io::Result<Vec<_>> = objects(&copy.join(GIT)).collect();
+    tree::save(&record.join(KNOWN), &known?)
+}
+
+/// The git directories in `copy` that have new objects, or cannot be read. Ignored folders are not searched.
+pub fn git_dirs_with_work(record: &Path, copy: &Path) -> Vec<PathBuf> {
+    let known: HashSet<OsString> = tree::load(&record.join(KNOWN)).unwrap_or_default();
+    let is_new = |object: io::Result<OsString>| !object.is_ok_and(|object| known.contains(&object));
+    let has_work = |git_dir: &PathBuf| {
+        let git_dir = copy.join(git_dir);
+        git_dir.symlink_metadata().is_ok() && objects(&git_dir).any(is_new)
+    };
+    folders(record).into_iter().map(|folder| folder.join(GIT)).filter(has_work).collect()
+}
+
+/// Moves each of `git_dirs` to the same path under `kept`.
+pub fn keep(git_dirs: &[PathBuf], copy: &Dir, kept: &Path) -> io::Result<()> {
+    git_dirs.iter().try_for_each(|git_dir| {
+        let folder = kept.join(git_dir.parent().unwrap_or(git_dir));
+        fs::create_dir_all(&folder)?;
+        copy.rename(git_dir, &Dir::open_ambient_dir(folder, ambient_authority())?, GIT)
+    })
+}
+
+/// The top of the worktree, the folders that it started with, and those that it had at its last comparison.
+fn folders(record: &Path) -> HashSet<PathBuf> {
+    let start = baseline::linked(record).map(|(start, _)| start.root).unwrap_or_default();
+    let mut all = Vec::new();
+    tree::differences(None, Some(&start), Path::new(""), &mut all);
+    let old = all.into_iter().filter(|it| it.after.and_then(tree::Node::tree).is_some()).map(|it| it.path);
+    let changes = Changes::load(record).map(|changes| changes.list).unwrap_or_default();
+    let new = changes.into_iter().filter(|change| matches!(change.versions[1], Version::Folder { .. }));
+    old.chain(new.map(|change| change.path.into())).chain([PathBuf::new()]).collect()
+}
+
+/// The loose objects and packs in a git directory, those of its submodules too.
+fn objects(git_dir: &Path) -> impl Iterator<Item = io::Result<OsString>> + use<> {
+    let is_object = |path: &Path| {
+        path.parent().is_some_and(|part| {
+            !part.ends_with("info") && part.parent().is_some_and(|it| it.ends_with("objects"))
+        })
+    };
+    WalkDir::new(git_dir).follow_root_links(false).min_depth(1).into_iter().filter_map(move |entry| {
+        match entry {
+            Ok(entry) => {
+                (entry.file_type().is_file() && is_object(entry.path())).then(|| Ok(entry.into_path().into()))
+            }
+            Err(error) => Some(Err(error.into())),
+        }
+    })
+}
