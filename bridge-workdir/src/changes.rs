@@ -32,6 +32,8 @@ use crate::{
 const LIST: &str = "changes";
 /// Git reads both versions whole, so it is not shown larger files.
 const MAX_DIFFED_BYTES: u64 = 8 << 20;
+/// A page leaves room to spell each byte that is not UTF-8, and those of U+FFFD, as U+FFFD and two hex digits.
+const SPELLED_BYTE_SIZE: usize = 3;
 /// The folders with the versions before and after the task.
 pub const SIDES: [&str; 2] = ["a", "b"];
 /// Holds another `a` and `b`, for files that are too large or too secret for a diff.
@@ -73,8 +75,8 @@ pub enum FileStatus {
 /// A stretch of a unified diff.
 #[derive(Clone, Debug, Default)]
 pub struct DiffPage {
-    /// The text. Bytes that are not UTF-8 are replaced.
-    pub diff: String,
+    /// The exact bytes, which are in whatever encodings the files have. No UTF-8 character spans two pages.
+    pub diff: Vec<u8>,
     /// The byte offset of the next page, if there is more.
     pub next: Option<u64>,
     /// Changed files that the diff leaves out, for their size or their name.
@@ -219,9 +221,10 @@ impl Changes {
             return Err(Error::Git("it cannot diff the kept files".into()));
         }
         read.transpose()?;
-        let used;
-        (page.diff, used) = fitting_text(&window, room);
+        let used = fitting(&window, room);
         page.next = (used < window.len()).then_some(offset + used as u64);
+        window.truncate(used);
+        page.diff = window;
         Ok(page)
     }
 
@@ -250,23 +253,25 @@ fn git_diff(git: &Git, folder: &Path, options: &[&str]) -> Result<std::process::
     Ok(diff)
 }
 
-/// The start of `bytes` as text, in whole lines if one fits, and how many bytes that took.
-fn fitting_text(bytes: &[u8], mut room: usize) -> (String, usize) {
-    let (mut fitted, mut used) = (String::new(), 0);
-    for line in bytes.split_inclusive(|byte| *byte == b'\n') {
-        if used > 0 && text::size(&String::from_utf8_lossy(line)) > room {
-            break;
-        }
-        for chunk in line.utf8_chunks() {
-            let kept = text::prefix(chunk.valid(), room);
-            (fitted, used, room) = (fitted + kept, used + kept.len(), room - text::size(kept));
-            if kept.len() < chunk.valid().len() || room == 0 {
-                return (fitted, used);
-            }
-            if !chunk.invalid().is_empty() {
-                (fitted, used, room) = (fitted + "\u{FFFD}", used + chunk.invalid().len(), room - 1);
-            }
+/// How many of `bytes` fit in `room` as text, in whole lines if one fits.
+fn fitting(bytes: &[u8], mut room: usize) -> usize {
+    const STRAY: char = char::REPLACEMENT_CHARACTER;
+    let letters = bytes.utf8_chunks().flat_map(|chunk| {
+        let valid = chunk.valid().chars().map(|letter| (letter, letter.len_utf8()));
+        valid.chain(chunk.invalid().iter().map(|_| (STRAY, 1)))
+    });
+    let (mut used, mut whole_lines) = (0, None);
+    for (letter, length) in letters {
+        let size = if letter == STRAY {
+            SPELLED_BYTE_SIZE * length
+        } else {
+            text::size(letter.encode_utf8(&mut [0; 4]))
+        };
+        let Some(left) = room.checked_sub(size) else { return whole_lines.unwrap_or(used) };
+        (room, used) = (left, used + length);
+        if letter == '\n' {
+            whole_lines = Some(used);
         }
     }
-    (fitted, used)
+    used
 }

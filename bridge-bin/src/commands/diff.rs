@@ -1,5 +1,9 @@
 //! `diff`: what one task changed.
 
+use std::io::{self, IsTerminal, Write};
+
+use bridge_core::Failure;
+use bridge_fs_jail::names;
 use serde_json::{Value, json};
 
 use super::{Outcome, exit_code};
@@ -35,15 +39,29 @@ pub async fn execute(Args { task_id, path }: Args, config: &Config, output: Outp
         output.show(&whole, Value::to_string);
         return Ok(exit_code(true));
     }
-    output::patch(&diff);
-    if let Some(note) = whole["note"].as_str() {
-        let names = items(&whole["notShown"]).iter().map(|name| format!("\n  {}", one_line(&plain(name))));
-        output::note(&format!("{note}:{}", names.collect::<String>()));
-    }
-    if diff.contains(char::REPLACEMENT_CHARACTER) {
-        output::note(
-            "Bytes that are not UTF-8 show as \u{fffd}, so this patch may not give the task's files.",
-        );
+    print(&diff)?;
+    let left_out = items(&whole["notShown"]).iter().map(plain);
+    // A line of a file starts with a sign or a space, so only git's own words match.
+    let binary = diff.lines().filter(|line| line.starts_with("Binary files ")).map(String::from);
+    let missing: String = left_out.chain(binary).map(|line| format!("\n  {}", one_line(&line))).collect();
+    if !missing.is_empty() {
+        let why = whole["note"].as_str().unwrap_or("git apply refuses a patch that names a binary file");
+        output::note(&format!("This patch is incomplete: {why}.{missing}"));
     }
     Ok(exit_code(true))
+}
+
+/// A program gets the files' own bytes, and a terminal their spelling.
+fn print(diff: &str) -> Result<(), Failure> {
+    if io::stdout().is_terminal() {
+        output::patch(diff);
+        return Ok(());
+    }
+    match io::stdout().write_all(names::parse(diff).as_os_str().as_encoded_bytes()) {
+        // A reader that has gone, such as `head`, has all that it wants.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::new("io-error", "cannot write", "the patch", error, "check where the output goes"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -235,6 +235,38 @@ async fn a_worktree_with_work_only_in_git_is_kept_and_one_with_only_ignored_file
 }
 
 #[tokio::test]
+async fn the_diff_command_gives_exact_bytes_in_any_encoding_or_says_what_is_missing() {
+    let scratch = Scratch::new();
+    let (bridge, app, copy) =
+        (bridge(&scratch).start().await, scratch.project("app"), scratch.project("copy"));
+    for folder in [&app, &copy] {
+        sh(&scratch, folder, r"printf 'caf\351\nold\n' > latin1");
+    }
+    // Latin-1, GBK over several pages, a name in GBK, and UTF-8 that looks like a spelled byte.
+    let write = r#"printf 'caf\351\nna\357ve\n' > latin1; for n in $(seq 3000); do printf '\304\343\272\303\n'; done > gbk
+        echo 1 > "$(printf '\304\343')"; printf '\357\277\275E9\n' > utf8"#;
+    let diff = async |command: &str| {
+        let changed = done(&bridge, task(&app, [Step::bash(command)], json!({}))).await;
+        bridge.cli(["diff", text(&changed["taskId"])]).output().await.unwrap()
+    };
+    let exact = diff(write).await;
+    fs::write(scratch.root().join("patch"), &exact.stdout).unwrap();
+    sh(
+        &scratch,
+        &copy,
+        &format!("git apply '{}/patch'; diff -r . '{}'", scratch.root().display(), app.display()),
+    );
+    assert!(exact.status.success() && exact.stderr.is_empty(), "{exact:?}");
+
+    let partial = diff(r"printf '\377\376a\0' > utf16; echo 1 > .env").await;
+    let said = String::from_utf8(partial.stderr).unwrap();
+    assert!(
+        [".env", "b/utf16", "This patch is incomplete"].iter().all(|words| said.contains(words)),
+        "{said}"
+    );
+}
+
+#[tokio::test]
 async fn a_task_that_loses_harness_tells_what_it_changed() {
     let scratch = Scratch::new();
     let (mut dsh, app) = (Dsh::start(&scratch).await, scratch.project("app"));

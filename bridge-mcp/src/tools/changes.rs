@@ -1,6 +1,6 @@
 //! Tools for what a task changed.
 
-use std::sync::Arc;
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, sync::Arc};
 
 use bridge_core::{Failure, TaskId};
 use bridge_fs_jail::names;
@@ -52,7 +52,10 @@ async fn task_diff(bridge: Arc<Bridge>, call: Diff) -> Result<Value, Failure> {
     let unshown: Vec<_> = page.unshown.iter().take(LISTED_PATHS).map(|path| names::show(path)).collect();
     let note = format!("{} changed files are too large, sensitive or unreadable to show", page.unshown.len());
     let left_out = (offset == 0 && !unshown.is_empty()).then(|| json!({"note": note, "notShown": unshown}));
-    let reply = json!({"offset": offset, "truncated": page.next.is_some(), "nextOffset": page.next, "diff": page.diff});
+    // Bytes that are not UTF-8 are spelled as in a name, so that a client can get them back.
+    let diff = names::show(OsStr::from_bytes(&page.diff).as_ref());
+    let reply =
+        json!({"offset": offset, "truncated": page.next.is_some(), "nextOffset": page.next, "diff": diff});
     Ok(merged(reply, left_out.unwrap_or_default()))
 }
 

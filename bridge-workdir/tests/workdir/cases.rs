@@ -98,15 +98,19 @@ fn the_diff_pages_applies_and_keeps_secrets() {
     let (task, _) = project.run(
         "",
         "seq 50 150 >'d/a b'; echo 你好 >d/文件; printf x >'new\nline'; rm gone swap; mkdir swap; echo 2 >swap/f
-        ln -s d link; echo hunter2 >secret",
+        ln -s d link; for n in $(seq 50); do printf '\\304\\343'; done >gbk; echo hunter2 >secret",
     );
-    let (whole, mut paged, mut next) = (diff(&task, ""), String::new(), Some(0));
+    let (whole, mut paged, mut next) =
+        (task.diff("".as_ref(), 0, 1 << 20).unwrap().diff, Vec::new(), Some(0));
     while let Some(offset) = next {
         let page = task.diff("".as_ref(), offset, 40).unwrap();
-        (paged, next) = (paged + &page.diff, page.next);
+        let stray: usize = page.diff.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
+        assert!(3 * stray <= 40);
+        paged.extend(page.diff);
+        next = page.next;
     }
     assert_eq!(paged, whole);
-    assert!(!whole.contains("hunter") && diff(&task, "secret").is_empty());
+    assert!(!diff(&task, "").contains("hunter") && diff(&task, "secret").is_empty());
     for (path, count) in [("d", 2), ("d/", 2), ("d/文件", 1), ("swap", 2), ("link", 1), ("nothing", 0)] {
         assert_eq!(diff(&task, path).matches("diff --git").count(), count, "{path}");
     }

@@ -83,7 +83,7 @@ fn changed(task: &TaskFolder) -> Vec<String> {
 }
 
 fn diff(task: &TaskFolder, path: impl AsRef<Path>) -> String {
-    task.diff(path.as_ref(), 0, 1 << 20).unwrap().diff
+    String::from_utf8_lossy(&task.diff(path.as_ref(), 0, 1 << 20).unwrap().diff).into()
 }
 
 #[track_caller]
