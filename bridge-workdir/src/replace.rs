@@ -15,6 +15,8 @@ use crate::{
     unsynced::Unsynced,
 };
 
+const OWNER_WRITES: u32 = 0o200;
+
 pub struct Step<'a> {
     pub path: &'a Path,
     pub now: Version,
@@ -125,6 +127,17 @@ fn perform(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
         found if found == step.now || found == Version::Absent => Ok(found != Version::Absent),
         _ => Err(changed_meanwhile(step.path)),
     };
+    // A read-only folder that is to go, such as a module cache, is writable meanwhile.
+    let give_leaving_folders = |added_mode: u32| {
+        for step in steps.iter().rev().filter(|step| step.wanted == Version::Absent) {
+            if let Version::Folder { mode } = step.now
+                && mode & OWNER_WRITES == 0
+            {
+                let _ = dir.set_permissions(step.path, Permissions::from_mode(mode | added_mode));
+            }
+        }
+    };
+    give_leaving_folders(OWNER_WRITES);
     for step in steps.iter().rev() {
         if is_folder(&step.now) && !is_folder(&step.wanted) {
             // One that holds ignored or newer files stays.
@@ -139,6 +152,7 @@ fn perform(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
         .and_then(|()| drafted().try_for_each(put_in_place))
         .inspect_err(|_| drafted().for_each(|step| _ = dir.remove_file(step.draft())))?;
     // Last, since a folder's mode may forbid writing in it.
+    give_leaving_folders(0);
     steps.iter().rev().try_for_each(|step| match step.wanted {
         Version::Folder { mode } => dir.set_permissions(step.path, Permissions::from_mode(mode)),
         _ => Ok(()),

@@ -48,13 +48,13 @@ fn looking_around_and_ignored_files_are_no_work() {
 }
 
 #[test]
-fn locked_folders_do_not_keep_a_worktree() {
+fn locked_folders_stop_neither_a_removal_nor_an_undo() {
     if rustix::process::geteuid().is_root() {
         // No mode stops root, so the test runs again as a plain user.
         let again = Command::new("unshare")
             .args(["--user", "--map-user=1000", "--map-group=1000"])
             .arg(std::env::current_exe().unwrap())
-            .arg("locked_folders_do_not_keep_a_worktree")
+            .arg("locked_folders_stop_neither_a_removal_nor_an_undo")
             .output()
             .unwrap();
         assert!(String::from_utf8_lossy(&again.stdout).contains("ok. 1 passed"), "{again:?}");
@@ -73,4 +73,9 @@ fn locked_folders_do_not_keep_a_worktree() {
         assert_eq!(fs::read_dir(workdirs.worktrees()).unwrap().count(), 0);
         assert_eq!(outside.metadata().unwrap().permissions().mode() & 0o777, 0o500);
     }
+
+    sh(&project.root, "echo '*.log' >.gitignore");
+    let (task, _) = project.run("", "mkdir -p a/b c; touch a/b/f c/f c/kept.log; chmod 555 a/b a c");
+    done(task.undo());
+    assert_eq!(sh(&project.root, "ls . c; stat -c %a c; chmod 755 c"), ".:\nc\n\nc:\nkept.log\n555\n");
 }
