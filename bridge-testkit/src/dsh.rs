@@ -26,7 +26,7 @@ impl Dsh {
         Self::start_on(scratch, 0).await
     }
 
-    /// Starts the pinned Harness on `port`, for instance that of one that was stopped.
+    /// Starts the pinned Harness on `port`, which is a [`free_port`](crate::free_port) if it is to be used again.
     pub async fn start_on(scratch: &Scratch, port: u16) -> Self {
         let mut command = scratch.command(install::harness());
         command.args(["--profile", "web", "--no-open", "--port", &port.to_string()]);

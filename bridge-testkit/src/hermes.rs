@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::model::conversation::{items, messages, text_of};
 use crate::model::placeholder::embedded_json;
 use crate::process::{Server, show_log_on_panic};
-use crate::{Model, Scratch, Step, install, script, within};
+use crate::{Model, Scratch, Step, free_port, install, script, within};
 
 const SERVER: &str = "dsh";
 const GATEWAY_LOG: &str = "gateway.log";
@@ -122,8 +122,7 @@ impl Gateway {
 
     /// Picks a free port and starts nothing.
     pub fn prepare() -> Self {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
-        Self { server: None, scratch: Scratch::new(), port }
+        Self { server: None, scratch: Scratch::new(), port: free_port() }
     }
 
     /// Where events go.

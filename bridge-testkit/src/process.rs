@@ -6,12 +6,21 @@ use std::process::{Child, Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, setrlimit};
 
 use crate::wait::{POLL, poll};
 
 const GRACE: Duration = Duration::from_secs(15);
 const TAIL_LINES: usize = 60;
+/// Less than the bridge asks for, so that it still has to raise its own limit.
+const DESCRIPTORS: u64 = 4096;
+
+/// The tests of one process together hold more sockets than the usual soft limit of 1,024.
+pub(crate) fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.current.map(|soft| soft.max(DESCRIPTORS).min(limit.maximum.unwrap_or(u64::MAX)));
+    setrlimit(Resource::Nofile, limit).unwrap();
+}
 
 /// Whether a process exists and has not exited. A zombie has exited.
 pub fn is_running(pid: u32) -> bool {

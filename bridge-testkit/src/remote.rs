@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use futures::{SinkExt, StreamExt};
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use reqwest::header::{COOKIE, HeaderValue, SET_COOKIE};
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 use uuid::Uuid;
 
-use crate::within;
+use crate::{eventually, within};
 
 /// One logged-in client: calls over HTTP, streams over one WebSocket.
 pub struct Remote {
@@ -121,6 +122,20 @@ impl Remote {
         }
         self.followed.lock().insert(session.to_owned(), log);
         events
+    }
+
+    /// Makes a session's one schedule fire soon.
+    pub async fn bring_schedule_forward(&self, session: &str) {
+        let record = self.call("schedule/list", json!({"request": {"sessionId": session}})).await[0].take();
+        eventually("a time that is still to come when Harness reads it", async || {
+            let at = format!("{:.3}", Timestamp::now() + SignedDuration::from_secs(1));
+            let change = json!({"kind": "at", "at": at});
+            let request =
+                json!({"sessionId": session, "id": record["id"], "expected": record, "change": change});
+            let reply = self.call("schedule/update", json!({"request": request})).await;
+            (reply["code"] != "not_future").then(|| assert_eq!(reply["updated"], true, "{reply}"))
+        })
+        .await;
     }
 
     /// Follows a session from now on. Each item is `{"type": "event", "event": {..}}`.

@@ -5,11 +5,12 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use tempfile::TempDir;
 
 use crate::Model;
+use crate::process::raise_descriptor_limit;
 
 /// A home folder, a Harness home, projects and a scripted model. Removed when the last clone is dropped.
 #[derive(Clone)]
@@ -27,6 +28,8 @@ impl Default for Scratch {
 impl Scratch {
     /// Makes an empty world and starts its model.
     pub fn new() -> Self {
+        static RAISED: Once = Once::new();
+        RAISED.call_once(raise_descriptor_limit);
         // Not `/tmp`, where the checkout may be too: Harness's sandbox replaces it, so writes there prove nothing.
         let root = TempDir::with_prefix_in("bridge-", fs::canonicalize("/var/tmp").unwrap()).unwrap();
         let scratch = Self { root: Arc::new(root), model: Model::start() };
@@ -66,6 +69,26 @@ impl Scratch {
         let project = self.projects().join(name);
         fs::create_dir_all(&project).unwrap();
         project
+    }
+
+    /// Writes a shell script, or replaces it in one step. A relative `name` starts at the root.
+    pub fn executable(&self, name: impl AsRef<Path>, body: &str) -> PathBuf {
+        self.write_program(name, r#"printf '#!/bin/sh\n%s\n' "$1""#, body.as_ref())
+    }
+
+    /// Copies a program to where a sandbox sees it, even if it was built under `/tmp`.
+    pub fn copy_program(&self, program: &Path) -> PathBuf {
+        let name = Path::new("programs").join(program.file_name().unwrap());
+        self.write_program(name, r#"cat "$1""#, program.as_ref())
+    }
+
+    /// Another process writes, since a file that this one has open stays busy in another test's fork.
+    fn write_program(&self, name: impl AsRef<Path>, print: &str, argument: &OsStr) -> PathBuf {
+        let path = self.root().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let write = format!(r#"{print} > "$0.new" && chmod +x "$0.new" && mv -f "$0.new" "$0""#);
+        assert!(self.command("sh").args(["-c", &write]).arg(&path).arg(argument).status().unwrap().success());
+        path
     }
 
     /// The whole environment for Harness or the bridge, in which they talk only to the model.

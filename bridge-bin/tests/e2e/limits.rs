@@ -11,17 +11,14 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::{
-    secrets::executable,
-    world::{bridge, submit, task, text},
-};
+use crate::world::{bridge, submit, task, text};
 
 const MIB: usize = 1 << 20;
 
 /// Its Harness never gets ready, so tasks wait for it.
 pub fn with_silent_harness(scratch: &Scratch) -> BridgeBuilder {
     bridge(scratch)
-        .settings(json!({"harness": {"command": executable(scratch, "silent/dsh", "exec sleep 100")}}))
+        .settings(json!({"harness": {"command": scratch.executable("silent/dsh", "exec sleep 100")}}))
 }
 
 /// Opens a connection and sends a request as far as `rest`, which follows the common headers.

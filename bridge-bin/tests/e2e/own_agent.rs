@@ -92,7 +92,7 @@ impl Target {
         let details = json!({
             "state": bridge.state_dir(),
             "config": bridge.config_path(),
-            "binary": env!("CARGO_BIN_EXE_hermes-dsh-bridge"),
+            "binary": bridge.binary(),
             "calls": [["approval_respond", allow], ["agent_run", run]],
         });
         fs::write(&caller, CALLER).unwrap();
@@ -147,12 +147,12 @@ fn patient() -> Value {
 #[tokio::test]
 async fn a_managed_agent_is_refused_also_after_adoption() {
     let scratch = Scratch::new();
-    let mut bridge = bridge(&scratch).settings(patient()).start().await;
+    let mut bridge = bridge(&scratch).settings(patient()).visible_in_sandbox().start().await;
     let target = Target::new(&scratch, &bridge).await;
     target.assert_refused_to_the_agent(&scratch, &bridge).await;
 
     let (server, harness) = (bridge.pid(), bridge.harness_pid());
-    let (binary, config) = (env!("CARGO_BIN_EXE_hermes-dsh-bridge"), bridge.config_path().display());
+    let (binary, config) = (bridge.binary().display(), bridge.config_path().display());
     let command = format!("{binary} stop --config {config}; {binary} serve --config {config}");
     let said = agent_runs(&scratch, &bridge, "workspace-write", command).await;
     assert!(said.contains("Read-only file system") && !said.contains("Stopped"), "{said}");
@@ -173,7 +173,7 @@ async fn an_attached_agent_is_refused() {
     let scratch = Scratch::new();
     let dsh = Dsh::start(&scratch).await;
     let attached = json!({"harness": {"url": dsh.link()}});
-    let bridge = bridge(&scratch).settings(patient()).settings(attached).start().await;
+    let bridge = bridge(&scratch).settings(patient()).settings(attached).visible_in_sandbox().start().await;
     let target = Target::new(&scratch, &bridge).await;
     target.assert_refused_to_the_agent(&scratch, &bridge).await;
     target.assert_served_to_the_user(&scratch, &bridge).await;

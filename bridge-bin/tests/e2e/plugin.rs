@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bridge_testkit::{Bridge, Dsh, Remote, Scratch, Step, eventually, install, is_running};
+use bridge_testkit::{Bridge, Dsh, Remote, Scratch, Step, eventually, free_port, install, is_running};
 use serde_json::{Value, json};
 
 use crate::world::{assert_failure, bridge, done, kill_harness, settled, submit, task, text};
@@ -34,6 +34,9 @@ async fn a_managed_harness_lists_tools_and_renames_and_attaches_stored_sessions(
     let (mut bridge, project) = (bridge(&scratch).start().await, scratch.project("app"));
     let session = done(&bridge, task(&project, [], json!({}))).await["sessionId"].take();
     assert_lists_what_the_model_got(&bridge, &scratch).await;
+    let stored = std::fs::read(bridge.state_dir().join("harness/address.json")).unwrap();
+    let link = reqwest::Url::parse(&bridge.harness_link().await).unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&stored).unwrap(), link.authority(), "for the next start");
     bridge.restart().await;
 
     assert_lists_what_the_model_got(&bridge, &scratch).await;
@@ -69,7 +72,7 @@ async fn a_managed_harness_lists_tools_and_renames_and_attaches_stored_sessions(
 #[tokio::test]
 async fn without_the_plugin_the_step_that_is_named_works() {
     let scratch = Scratch::new();
-    let mut dsh = Dsh::start(&scratch).await;
+    let mut dsh = Dsh::start_on(&scratch, free_port()).await;
     let bridge = bridge(&scratch).settings(json!({"harness": {"url": dsh.link()}})).start().await;
     assert_eq!(bridge.call("status_get", json!({})).await["harness"]["pid"], dsh.pid());
     assert_failure(&bridge.call("harness_list_tools", json!({})).await, "plugin-needed", "run a task");
@@ -90,7 +93,8 @@ async fn without_the_plugin_the_step_that_is_named_works() {
 #[tokio::test]
 async fn harness_is_drained_and_recycled_when_crowded_and_comes_back_ever_more_slowly_when_killed() {
     let scratch = Scratch::new();
-    let bridge = bridge(&scratch).settings(json!({"harness": {"maxIdleAgents": 2}})).start().await;
+    let settings = json!({"harness": {"maxIdleAgents": 2}});
+    let bridge = bridge(&scratch).settings(settings).lasting_harness_port().start().await;
     let slow = task(&scratch.project("slow"), [Step::say("Late.").after_gate("slow")], json!({}));
     let slow = submit(&bridge, slow).await;
     scratch.model().wait_for_gate("slow").await;

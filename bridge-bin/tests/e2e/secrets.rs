@@ -14,16 +14,6 @@ use crate::world::{done, respond, task, text};
 const TOKEN: &str = "bearer-7c1f0e5a9b3d4f6e8a2c7c1f0e5a9b3d";
 const SIGNING: &str = "signing-3e9d1b7f5a0c2e4d";
 
-/// Writes a shell script.
-pub fn executable(scratch: &Scratch, name: &str, line: &str) -> PathBuf {
-    let (path, script) = (scratch.root().join(name), format!("#!/bin/sh\n{line}\n"));
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    // A file that this process has open for writing may be busy in another test's fork.
-    let write = r#"printf %s "$1" > "$0" && chmod +x "$0""#;
-    assert!(scratch.command("sh").args(["-c", write]).arg(&path).arg(script).status().unwrap().success());
-    path
-}
-
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
@@ -58,8 +48,7 @@ async fn no_secret_is_in_a_command_line_an_environment_a_reply_a_log_or_an_open_
             .settings(json!({"webhooks": [hook]}))
     };
     let line = format!(r#"umask 0; exec '{}' "$@""#, env!("CARGO_BIN_EXE_hermes-dsh-bridge"));
-    let bridge =
-        exporting(Bridge::builder(executable(&scratch, "open-umask", &line), &scratch)).start().await;
+    let bridge = exporting(Bridge::builder(scratch.executable("open-umask", &line), &scratch)).start().await;
     let link = bridge.harness_link().await;
     let secrets = [TOKEN, SIGNING, link.split_once("token=").unwrap().1];
     let assert_clean = |place: &str, content: &str| {

@@ -55,10 +55,7 @@ async fn one_server_owns_a_private_state_folder() {
 #[tokio::test]
 async fn a_harness_that_will_not_start_is_explained() {
     let scratch = Scratch::new();
-    let broken = scratch.project("bin").join("dsh");
-    // Written by another process: while this one has a file open for writing, it cannot be run.
-    let write = r#"printf '#!/bin/sh\necho out of luck >&2; exit 3\n' > "$0" && chmod +x "$0""#;
-    assert!(scratch.command("sh").args(["-c", write]).arg(&broken).status().unwrap().success());
+    let broken = scratch.executable("bin/dsh", "echo out of luck >&2; exit 3");
     let bridge = bridge(&scratch).settings(json!({"harness": {"command": broken}})).start().await;
 
     let reply = bridge.call("agent_run", task(&scratch.project("app"), [], json!({}))).await;

@@ -1,6 +1,6 @@
 //! `setup`, and the real Hermes after it.
 
-use std::{fs, net::TcpListener, path::Path};
+use std::{fs, path::Path};
 
 use bridge_testkit::{Bridge, Hermes, HermesHome, Scratch, Step};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ fn installed(scratch: &Scratch) -> bridge_testkit::BridgeBuilder {
 }
 
 fn free_port() -> Value {
-    json!({"port": TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()})
+    json!({"port": bridge_testkit::free_port()})
 }
 
 fn read(path: impl AsRef<Path>) -> String {

@@ -10,7 +10,7 @@ const ALLOW: &str = "Allow once";
 #[tokio::test]
 async fn the_first_answer_counts_whether_it_comes_from_the_browser_or_the_bridge() {
     let scratch = Scratch::new();
-    let (bridge, project) = (bridge(&scratch).start().await, scratch.project("app"));
+    let (bridge, project) = (bridge(&scratch).lasting_harness_port().start().await, scratch.project("app"));
     let escalating = |name, more| {
         let command = format!("touch {}", scratch.root().join(name).display());
         task(&project, [Step::escalated_bash(command), Step::say("Went on.")], more)

@@ -4,7 +4,7 @@ use std::{os::unix::fs::MetadataExt, sync::Arc};
 
 use bridge_core::{Event, Harness, ModelId};
 use bridge_harness::{Connect, Dsh};
-use bridge_testkit::{Scratch, Step, is_running, within};
+use bridge_testkit::{Scratch, Step, free_port, is_running, within};
 use futures::StreamExt;
 use serde_json::json;
 
@@ -90,7 +90,7 @@ async fn the_users_default_model_survives_concurrent_selections() {
 #[tokio::test]
 async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
     let scratch = Scratch::new();
-    let mut server = bridge_testkit::Dsh::start(&scratch).await;
+    let mut server = bridge_testkit::Dsh::start_on(&scratch, free_port()).await;
     let (link, port) = (server.link().to_owned(), server.port());
     let token = link.split_once("token=").unwrap().1;
     let stranger =

@@ -1,6 +1,6 @@
 //! A Harness that cannot be found, installed or started.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, path::Path};
 
 use bridge_core::{Harness, harness::HarnessState};
 use bridge_harness::{Connect, Dsh, Launch};
@@ -8,10 +8,9 @@ use bridge_testkit::{Scratch, eventually, install, is_running};
 
 use crate::{managed::launch, unavailable};
 
-fn write_script(path: &Path, body: &str) {
+fn write_script(scratch: &Scratch, path: &Path, body: &str) {
     let search = std::env::var("PATH").unwrap();
-    fs::write(path, format!("#!/bin/sh\nPATH='{search}'\n{body}\n")).unwrap();
-    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    scratch.executable(path, &format!("PATH='{search}'\n{body}"));
 }
 
 #[tokio::test]
@@ -22,13 +21,13 @@ async fn a_failed_start_names_its_cause_and_the_next_call_tries_afresh() {
     assert_eq!(unavailable(&*harness).await.code, "harness-not-found");
 
     let dsh = format!("exec '{}' \"$@\"", install::harness().display());
-    write_script(&command, &format!("echo 'http://127.0.0.1/?token=s3cret'; {dsh} --no-such-flag"));
+    write_script(&scratch, &command, &format!("echo 'http://127.0.0.1/?token=s3cret'; {dsh} --no-such-flag"));
     let failure = unavailable(&*harness).await;
     assert_eq!(failure.code, "harness-start-failed");
     assert!(failure.error.contains("--no-such-flag") && !failure.error.contains("s3cret"), "{failure}");
     assert_eq!((harness.status().state, harness.status().error), (HarnessState::Down, Some(failure.error)));
 
-    write_script(&command, &dsh);
+    write_script(&scratch, &command, &dsh);
     harness.presets().await.unwrap();
     harness.stop().await;
 }
@@ -47,11 +46,12 @@ async fn each_obstacle_to_installing_has_its_own_failure() {
     let harness = Dsh::start(Connect::Managed(bare.clone()));
     assert_eq!(unavailable(&*harness).await.code, "python-missing");
 
-    write_script(&bin.join("python3"), "echo 'ensurepip is not available'; exit 1");
+    write_script(&scratch, &bin.join("python3"), "echo 'ensurepip is not available'; exit 1");
     let failure = unavailable(&*harness).await;
     assert!(failure.code == "venv-failed" && failure.error.contains("ensurepip"), "{failure}");
 
     write_script(
+        &scratch,
         &bin.join("python3"),
         &format!("exec '{}' \"$@\"", install::harness().with_file_name("python3").display()),
     );
@@ -60,7 +60,11 @@ async fn each_obstacle_to_installing_has_its_own_failure() {
     harness.stop().await;
 
     let pid_file = scratch.root().join("pid");
-    write_script(&bin.join("python3"), &format!("echo $$ >'{}'; exec sleep 600", pid_file.display()));
+    write_script(
+        &scratch,
+        &bin.join("python3"),
+        &format!("echo $$ >'{}'; exec sleep 600", pid_file.display()),
+    );
     let harness = Dsh::start(Connect::Managed(bare));
     let pid =
         eventually("the installer", async || fs::read_to_string(&pid_file).ok()?.trim().parse().ok()).await;

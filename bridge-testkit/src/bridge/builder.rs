@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use super::Bridge;
-use crate::{Scratch, install};
+use crate::{Scratch, free_port, install};
 
 /// Made by [`Bridge::builder`].
 #[must_use]
@@ -43,6 +44,20 @@ impl BridgeBuilder {
     /// Removes an environment variable.
     pub fn env_remove(mut self, name: &str) -> Self {
         self.env.remove(name);
+        self
+    }
+
+    /// Runs a copy of the binary that the agent and checks can run too.
+    pub fn visible_in_sandbox(mut self) -> Self {
+        self.binary = self.scratch.copy_program(&self.binary);
+        self
+    }
+
+    /// Stores a [`free_port`] as the managed Harness's last, so that no other test takes it during a restart.
+    pub fn lasting_harness_port(self) -> Self {
+        let folder = PathBuf::from(self.settings["stateDir"].as_str().unwrap()).join("harness");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("address.json"), format!(r#""127.0.0.1:{}""#, free_port())).unwrap();
         self
     }
 

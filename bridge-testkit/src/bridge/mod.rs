@@ -128,6 +128,11 @@ impl Bridge {
         read_log(&self.log)
     }
 
+    /// The program that the server and the commands run.
+    pub fn binary(&self) -> &Path {
+        &self.setup.binary
+    }
+
     /// The settings file.
     pub fn config_path(&self) -> &Path {
         &self.config
