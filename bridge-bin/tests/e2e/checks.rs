@@ -14,7 +14,7 @@ use crate::{
 #[tokio::test]
 async fn a_failed_check_is_an_error_until_repaired_and_a_check_is_confined() {
     let scratch = Scratch::new();
-    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let (bridge, app) = (bridge(&scratch).visible_in_sandbox().start().await, scratch.project("app"));
     // The fix reaches the model only through the check's output.
     fs::write(app.join("hint"), script([Step::bash("touch fixed"), Step::say("Fixed.")])).unwrap();
     let checks = ["true", "test -f fixed || { cat hint; echo broken >&2; exit 3; }"];
@@ -35,7 +35,7 @@ async fn a_failed_check_is_an_error_until_repaired_and_a_check_is_confined() {
     let plan = json!({
         "state": bridge.state_dir(),
         "config": bridge.config_path(),
-        "binary": env!("CARGO_BIN_EXE_hermes-dsh-bridge"),
+        "binary": bridge.binary(),
         "calls": [["task_list", {}]],
     });
     fs::write(app.join("caller.py"), CALLER).unwrap();
@@ -53,14 +53,21 @@ async fn a_failed_check_is_an_error_until_repaired_and_a_check_is_confined() {
 
 #[tokio::test]
 async fn a_check_that_never_ends_times_out() {
-    let scratch = Scratch::new();
-    let (bridge, app) =
-        (bridge(&scratch).settings(json!({"checkTimeoutMs": 2000})).start().await, scratch.project("app"));
-    let checks = json!({"checks": [format!("echo begun; {}", holding("check"))]});
-    let reply = bridge.call("agent_run", task(&app, [], checks)).await;
-    assert_failure(&reply, "check-failed", "checkTimeoutMs");
-    assert!(reply["checks"][0]["timedOut"] == true && text(&reply["checks"][0]["output"]).contains("begun"));
-    ended(&app, "check").await;
+    // On a busy machine a short limit can pass before the check has begun, which leaves nothing to end.
+    for limit in [2000, 8000, 32_000] {
+        let scratch = Scratch::new();
+        let bridge = bridge(&scratch).settings(json!({"checkTimeoutMs": limit})).start().await;
+        let app = scratch.project("app");
+        let checks = json!({"checks": [format!("echo begun; {}", holding("check"))], "waitMs": 100_000});
+        let reply = bridge.call("agent_run", task(&app, [], checks)).await;
+        assert_failure(&reply, "check-failed", "checkTimeoutMs");
+        assert_eq!(reply["checks"][0]["timedOut"], true);
+        if app.join("check.up").exists() {
+            assert!(text(&reply["checks"][0]["output"]).contains("begun"), "{reply}");
+            return ended(&app, "check").await;
+        }
+    }
+    panic!("the check never began");
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Stdio};
 
-use bridge_testkit::{Scratch, Step, is_running, script};
+use bridge_testkit::{Scratch, Step, eventually, is_running, script};
 use serde_json::json;
 
 use crate::{
@@ -32,14 +32,18 @@ async fn run_starts_a_server_and_stop_leaves_no_process() {
     assert_eq!(failed.json()["cwd"], json!(project));
     cli(&bridge, &["run", "x", "--cwd", "missing"]).await.assert_one_error(&["missing"]);
 
-    let status = cli(&bridge, &["status", "--json"]).await.json();
+    // `status` does not wait for a slow Harness's defaults.
+    let status = eventually("Harness's defaults", async || {
+        Some(cli(&bridge, &["status", "--json"]).await.json()).filter(|status| !status["model"].is_null())
+    })
+    .await;
     assert_eq!((&status["harness"]["state"], &status["url"]), (&json!("ready"), &json!(bridge.url())));
     assert!(["provider", "model", "preset"].iter().all(|name| !text(&status[name]).is_empty()));
 
     let (server, harness) = (bridge.pid(), bridge.harness_pid().unwrap());
     assert_eq!(cli(&bridge, &["stop"]).await.code, Some(0));
     assert!(!is_running(harness));
-    bridge_testkit::eventually("the server's exit", async || (!is_running(server)).then_some(())).await;
+    eventually("the server's exit", async || (!is_running(server)).then_some(())).await;
     assert_eq!(cli(&bridge, &["status"]).await.code, Some(1));
 }
 

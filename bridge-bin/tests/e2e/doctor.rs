@@ -6,7 +6,7 @@ use bridge_testkit::{Bridge, BridgeBuilder, Remote, Scratch, eventually};
 use serde_json::{Value, json};
 
 use crate::{
-    shell::{cli, without_harness},
+    shell::{Ran, cli, without_harness},
     world::{bridge, text},
 };
 
@@ -20,7 +20,10 @@ fn write(path: &Path, content: &str, mode: u32) {
 
 /// Checks one line of the report, and that the exit status is 1 just if a line says `failed`.
 async fn assert_finds(bridge: &Bridge, check: &str, result: &str, words: &str) -> Option<i32> {
-    let ran = cli(bridge, &["doctor", "--json"]).await;
+    assert_found(&cli(bridge, &["doctor", "--json"]).await, check, result, words)
+}
+
+fn assert_found(ran: &Ran, check: &str, result: &str, words: &str) -> Option<i32> {
     let checks = ran.json()["checks"].as_array().unwrap().clone();
     let found = checks.iter().find(|row| row["check"] == check).unwrap();
     assert!(found["result"] == result && text(&found["detail"]).contains(words), "{words}: {ran:?}");
@@ -43,7 +46,12 @@ async fn a_chain_is_healthy_once_a_key_is_entered_and_doctor_starts_nothing() {
 
     bridge.restart().await;
     harness_is(&bridge, "ready").await;
-    assert_finds(&bridge, "api-key", "failed", "the running Harness has none; run").await;
+    // The server does not wait for a slow Harness, and `doctor` then looks only at what is stored.
+    let ran = eventually("doctor to hear from Harness", async || {
+        Some(cli(&bridge, &["doctor", "--json"]).await).filter(|ran| !ran.stdout.contains("set or stored"))
+    })
+    .await;
+    assert_found(&ran, "api-key", "failed", "the running Harness has none; run");
     let web_ui = Remote::connect(&bridge.harness_link().await).await;
     web_ui.call("credentials/set", json!({"ref": KEY, "value": "scripted"})).await;
     let entry = json!({"mcp_servers": {"dsh": {"command": env!("CARGO_BIN_EXE_hermes-dsh-bridge")}}});
@@ -79,7 +87,7 @@ async fn each_fault_comes_with_its_fix() {
     let (hermes, no_file) = ("home/.hermes/config.yaml", ("unused", "", 0o600));
     let credentials = "dsh/.credentials.yaml";
 
-    // The settings, a file, whether PATH is empty, and the finding.
+    // The settings, a file (with mode 0o700, a script), whether PATH is empty, and the finding.
     #[rustfmt::skip]
     let cases = [
         (&json!({"prot": 1}), no_file, false, "settings", "failed", "nearest known key is port"),
@@ -89,9 +97,9 @@ async fn each_fault_comes_with_its_fix() {
         (&none, ("state/token", "t", 0o644), false, "token", "failed", "chmod 600"),
         (&none, ("state/token/folder", "", 0o600), false, "token", "failed", "delete it"),
         (&none, ("bin/dsh", "", 0o600), false, "harness", "failed", "correct harness.command"),
-        (&none, ("bin/dsh", "#!/bin/sh\nexit 1", 0o700), false, "harness", "failed", "reinstall it"),
-        (&none, ("bin/dsh", "#!/bin/sh\necho 0.2.10", 0o700), false, "harness", "warning", "use one of 0.2.1"),
-        (&none, ("bin/dsh", "#!/bin/sh\necho 0.1.5-rc.1", 0o700), false, "harness", "ok", "0.1.5"),
+        (&none, ("bin/dsh", "exit 1", 0o700), false, "harness", "failed", "reinstall it"),
+        (&none, ("bin/dsh", "echo 0.2.10", 0o700), false, "harness", "warning", "use one of 0.2.1"),
+        (&none, ("bin/dsh", "echo 0.1.5-rc.1", 0o700), false, "harness", "ok", "0.1.5"),
         (&attached(closed.local_addr().unwrap().port()), no_file, false, "harness", "failed", "start `dsh web`"),
         (&attached(taken), no_file, false, "harness", "ok", "something listens"),
         (&no_dsh, no_file, true, "harness", "failed", "install python3"),
@@ -114,7 +122,11 @@ async fn each_fault_comes_with_its_fix() {
     for (settings, (file, content, mode), empty_path, check, result, words) in cases {
         let scratch = Scratch::new();
         let mut builder = with_stand_in(&scratch, "echo 0.2.1").settings(settings.clone());
-        write(&scratch.root().join(file), content, mode);
+        if mode == 0o700 {
+            scratch.executable(file, content);
+        } else {
+            write(&scratch.root().join(file), content, mode);
+        }
         if empty_path {
             builder = builder.env("PATH", scratch.projects());
         }
@@ -125,8 +137,7 @@ async fn each_fault_comes_with_its_fix() {
 
 /// A script in Harness's place, for the faults that the real one does not have.
 fn with_stand_in(scratch: &Scratch, body: &str) -> BridgeBuilder {
-    let program = scratch.root().join("bin/dsh");
-    write(&program, &format!("#!/bin/sh\n{body}\n"), 0o700);
+    let program = scratch.executable("bin/dsh", body);
     bridge(scratch).settings(json!({"harness": {"command": program}}))
 }
 

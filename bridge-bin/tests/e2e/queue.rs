@@ -31,7 +31,7 @@ async fn a_task_outlives_its_caller_and_a_cancel_ends_all_that_it_started() {
         Step::tool("subagent", child),
         Step::bash(holding("turn")).and_say("So far."),
     ];
-    let steps = steps.into_iter().chain(vec![Step::bash("touch woken").delay_ms(1500); 3]);
+    let steps = steps.into_iter().chain(vec![Step::bash("touch woken").after_gate("woken"); 3]);
     tokio::select! {
         reply = bridge.call("agent_run", task(&app, steps, json!({"title": "Long"}))) => panic!("{reply}"),
         _ = futures::future::join_all(["job", "child", "turn"].map(|name| started(&app, name))) => {}
@@ -59,6 +59,8 @@ async fn a_task_outlives_its_caller_and_a_cancel_ends_all_that_it_started() {
     }
     let cancelled = settled(&bridge, &row["id"]).await;
     assert_eq!(cancelled["result"]["assistantText"], "So far.", "{cancelled}");
+    // A turn that the cancel missed would now run, ahead of the next prompt.
+    scratch.model().open_gate("woken");
     done(&bridge, json!({"sessionId": cancelled["sessionId"], "task": script([Step::say("Still here.")])}))
         .await;
     assert!(!app.join("woken").exists() && !app.join("queued").exists());

@@ -1,7 +1,7 @@
 //! Tasks outlive `kill -9` of either program.
 
-use bridge_testkit::{Remote, Scratch, Step, is_running, script};
-use serde_json::json;
+use bridge_testkit::{Remote, Scratch, Step, eventually, is_running, script};
+use serde_json::{Value, json};
 
 use crate::world::{assert_failure, bridge, kill_harness, respond, settled, submit, task, text};
 
@@ -99,12 +99,23 @@ async fn a_task_goes_on_in_its_session_after_harness_is_killed_but_not_for_ever(
 
     // Each crash also takes the pending approval with it, unanswered.
     let id = submit(&bridge, task(&app, vec![Step::escalated_bash("touch allowed"); 3], json!({}))).await;
+    // Until Harness is back, the dead approval can still be listed.
+    let past = async |dead: &Value| {
+        eventually("another approval, or the end", async || {
+            let task = settled(&bridge, &id).await;
+            let approval = &task["pending"][0]["approvalId"];
+            let is_over = ["done", "error", "cancelled"].contains(&text(&task["status"]));
+            (is_over || approval.is_string() && *approval != dead["pending"][0]["approvalId"]).then_some(task)
+        })
+        .await
+    };
+    let mut asked = Value::Null;
     for _ in 0..3 {
-        let asked = settled(&bridge, &id).await;
+        asked = past(&asked).await;
         kill_harness(&bridge);
         assert_ne!(respond(&bridge, &asked, "allowed-once").await["receipt"], "accepted");
     }
-    let ended = settled(&bridge, &id).await;
+    let ended = past(&asked).await;
     assert_eq!(
         (&ended["code"], &ended["result"]["interrupted"]),
         (&json!("interrupted"), &json!(3)),

@@ -3,7 +3,7 @@
 use bridge_testkit::{Dsh, Remote, Scratch, Step, eventually, script};
 use serde_json::{Value, json};
 
-use crate::world::{assert_failure, bridge, done, task, text};
+use crate::world::{assert_failure, bridge, done, settled, submit, task, text};
 
 /// Harness's counters for a session, less those of an earlier reading, as the `stats` they should give.
 fn expected_stats(now: &Value, before: &Value) -> Value {
@@ -134,10 +134,21 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
     let scratch = Scratch::new();
     let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
 
-    let child = script([Step::bash("sleep 1; touch by-child"), Step::say("Child done.")]);
+    // The child begins once its parent's turn is over, and takes long enough for a false `done` to show.
+    let child = script([Step::bash("sleep 1; touch by-child").after_gate("alone"), Step::say("Child done.")]);
     let delegate = Step::tool("subagent", json!({"description": "child", "prompt": child}));
-    let steps = [delegate, Step::say("Waiting."), Step::say("The child is done.")];
-    let parent = done(&bridge, task(&app, steps, json!({}))).await;
+    let steps = [delegate, Step::say("Waiting.").after_gate("waiting"), Step::say("The child is done.")];
+    let id = submit(&bridge, task(&app, steps, json!({}))).await;
+    scratch.model().wait_for_gate("waiting").await;
+    let session = bridge.call("task_result", json!({"taskId": id})).await["sessionId"].take();
+    let harness = Remote::connect(&bridge.harness_link().await).await;
+    let mut events = harness.follow(text(&session)).await;
+    scratch.model().open_gate("waiting");
+    events.find(|item| item["event"]["type"] == "turn/end").await;
+    scratch.model().open_gate("alone");
+    let ended = settled(&bridge, &id).await;
+    assert_eq!(ended["status"], "done", "{ended}");
+    let parent = &ended["result"];
     assert_eq!(
         (&parent["assistantText"], &parent["stats"]["rounds"]),
         (&json!("The child is done."), &json!(2))
@@ -150,8 +161,7 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
     let steps = [delegate, Step::say("Waiting.").after_gate("parent"), Step::say("Did it myself.")];
     let orphaned = bridge.call("agent_run", task(&app, steps, json!({"waitMs": 0}))).await;
     scratch.model().wait_for_gate("child").await;
-    let harness = Remote::connect(&bridge.harness_link().await).await;
-    let mut events = harness.follow(text(&parent["sessionId"])).await;
+    let mut events = harness.follow(text(&session)).await;
     scratch.model().open_gate("parent");
     events.find(|item| item["event"]["type"] == "turn/end").await;
     bridge.restart().await;
@@ -161,8 +171,11 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
     assert_eq!((&orphaned["assistantText"], &orphaned["interrupted"]), (&json!("Did it myself."), &json!(1)));
 
     let command = "until test -e go; do sleep 0.1; done";
-    let steps =
-        [Step::background_bash(command), Step::say("Started."), Step::bash("touch stray").delay_ms(2000)];
+    let steps = [
+        Step::background_bash(command),
+        Step::say("Started."),
+        Step::bash("touch stray").after_gate("stray"),
+    ];
     let starter = done(&bridge, task(&app, steps, json!({}))).await;
     assert_eq!(starter["background"], json!([command]));
 
@@ -171,11 +184,12 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
     std::fs::write(app.join("go"), "").unwrap();
     let end = events.find(|item| item["event"]["type"] == "turn/end").await;
     assert_eq!(end["event"]["data"]["reason"]["kind"], "aborted");
-    assert!(!app.join("stray").exists());
+    scratch.model().open_gate("stray");
     assert_ne!(
         done(&bridge, task(&app, [Step::say("Next.")], json!({}))).await["sessionId"],
         starter["sessionId"]
     );
+    assert!(!app.join("stray").exists());
 }
 
 #[tokio::test]
@@ -195,16 +209,15 @@ async fn workflows_goals_and_schedules_give_no_false_done_and_no_stray_work() {
         Step::tool("update_goal", json!({"goal_id": "$last:id", "revision": 1, "action": "complete"}));
     done(&bridge, task(&app, [goal(), complete], json!({}))).await;
 
-    let schedule = Step::tool("schedule_create", json!({"title": "t", "prompt": "Now.", "after_seconds": 3}));
-    let steps = [schedule, Step::say("Later."), Step::bash("touch stray").delay_ms(2000)];
+    let in_a_day = json!({"title": "t", "prompt": "Now.", "after_seconds": 86_400});
+    let schedule = Step::tool("schedule_create", in_a_day);
+    let steps = [schedule, Step::say("Later."), Step::bash("touch stray").after_gate("never")];
     let planned = done(&bridge, task(&app, steps, json!({}))).await;
     assert!(text(&planned["background"][0]).contains("scheduled"));
     let harness = Remote::connect(&bridge.harness_link().await).await;
-    let end = harness
-        .follow(text(&planned["sessionId"]))
-        .await
-        .find(|item| item["event"]["type"] == "turn/end")
-        .await;
+    let mut events = harness.follow(text(&planned["sessionId"])).await;
+    harness.bring_schedule_forward(text(&planned["sessionId"])).await;
+    let end = events.find(|item| item["event"]["type"] == "turn/end").await;
     assert!(end["event"]["data"]["reason"]["kind"] == "aborted" && !app.join("stray").exists());
 }
 

@@ -27,6 +27,11 @@ impl Receiver {
         json!({"url": url, "secret": SECRET})
     }
 
+    /// Drops the connections that wait to be taken.
+    fn discard_waiting(&self) {
+        while rustix::net::accept(&self.0).is_ok() {}
+    }
+
     /// Takes one event. `answer` is a status, and any headers.
     async fn take(&self, answer: &str) -> Value {
         let mut stream = BufReader::new(within("an event", self.0.accept()).await.unwrap().0);
@@ -87,6 +92,8 @@ async fn events_can_be_answered_and_keep_their_id_until_they_are_taken() {
     assert_eq!(all.take(&redirect).await, first);
     eventually("the redirect to fail", async || bridge.log().contains("HTTP 302").then_some(())).await;
     bridge.kill9().await;
+    // The killed bridge may have begun a third try.
+    all.discard_waiting();
     bridge.restart().await;
     assert_eq!(all.take("202 Accepted").await, first);
     let approval = &first["approval"];

@@ -6,7 +6,8 @@ use bridge_testkit::{Bridge, BridgeBuilder, Scratch, Step, script};
 use serde_json::{Value, json};
 
 pub fn bridge(scratch: &Scratch) -> BridgeBuilder {
-    Bridge::builder(env!("CARGO_BIN_EXE_hermes-dsh-bridge"), scratch)
+    // The limits on memory must hold with any number of cores, and rayon starts a thread for each.
+    Bridge::builder(env!("CARGO_BIN_EXE_hermes-dsh-bridge"), scratch).env("RAYON_NUM_THREADS", "2")
 }
 
 /// The arguments of a task that plays `steps` in `cwd`, with those of `more` added.
