@@ -18,7 +18,7 @@ use crate::{
 pub const TESTED_VERSIONS: [&str; 3] = ["0.2.1", "0.1.5", LOCKLESS];
 /// The release that lets two processes write to one session.
 const LOCKLESS: &str = "0.1.2";
-const ASK_LIMIT: Duration = Duration::from_secs(10);
+const ASK_LIMIT: Duration = Duration::from_secs(30);
 const WHEEL_STEP: &str = "a 0.1.x from PyPI needs a patch in harness.args: \
     add the one under \"Harness versions\" in docs/COMPATIBILITY.md, or use 0.2.1";
 
@@ -110,7 +110,7 @@ impl Version {
 pub(crate) struct Printed(Option<String>);
 
 impl Printed {
-    /// A program that does not tell is tried all the same.
+    /// A program that does not tell is tried all the same, if it [may use](Self::may_use) its home.
     pub async fn ask(tree: &mut Tree, mut dsh: Command) -> Self {
         dsh.arg("--version").stdout(Stdio::piped()).stderr(Stdio::null());
         let Ok(child) = tree.spawn(&mut dsh) else { return Self(None) };
@@ -128,16 +128,22 @@ impl Printed {
         Self(words.rfind(is_version).map(Into::into))
     }
 
-    /// Refuses a start that could leave two writers on one session.
+    /// Refuses a start that could leave two writers on one session. An unknown version could.
     pub fn may_use(&self, home: &Path) -> std::result::Result<(), Failure> {
-        let Some(name) = self.0.as_deref().filter(|name| release(name) == LOCKLESS) else { return Ok(()) };
+        let (name, other_step) = match &self.0 {
+            Some(name) if release(name) != LOCKLESS => return Ok(()),
+            Some(name) => (name.clone(), "use 0.2.1"),
+            None => (format!("of unknown version, which may be {LOCKLESS},"), "make `dsh --version` work"),
+        };
         let Some(pid) = process::harness_using(home) else { return Ok(()) };
         Err(Failure::new(
             "harness-home-in-use",
             &format!("Harness {name} cannot share its home"),
             home.display(),
-            format_args!("another dsh (pid {pid}) is using it, and this version does not lock sessions"),
-            "stop that dsh, attach to it with harness.url, set another harness.home, or use 0.2.1",
+            format_args!("another dsh (pid {pid}) is using it, and {LOCKLESS} does not lock sessions"),
+            format!(
+                "stop that dsh, attach to it with harness.url, set another harness.home, or {other_step}"
+            ),
         ))
     }
 

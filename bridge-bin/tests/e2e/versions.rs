@@ -1,6 +1,6 @@
 //! Harness releases other than the pinned one.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use bridge_testkit::{Bridge, BridgeBuilder, Dsh, Remote, Scratch, Step, eventually, install, script};
 use serde_json::{Value, json};
@@ -154,6 +154,16 @@ async fn harness_0_1_2_is_not_started_on_a_home_in_use() {
     assert!(text(&refused["error"]).contains(&format!("pid {}", other.pid())), "{refused}");
     assert!(!bridge.state_dir().join("harness/dsh.log").exists() && bridge.harness_pid().is_none());
 
+    // Nor is one that does not tell its version, as when it is too slow to.
+    let real = install::harness_version("0.1.2rc1");
+    let body = format!(r#"[ "$1" != --version ] && exec '{}' "$@""#, real.display());
+    let harness = json!({"command": scratch.executable("mute-dsh", &body)});
+    let settings = json!({"stateDir": scratch.root().join("mute"), "harness": harness});
+    let mute = as_documented(&scratch, "0.1.2rc1").settings(settings).start().await;
+    assert_failure(&mute.call("preset_list", json!({})).await, "harness-home-in-use", "may be 0.1.2");
+    assert!(!mute.state_dir().join("harness/dsh.log").exists());
+    drop(mute);
+
     other.stop().await;
     fs::remove_dir_all(scratch.dsh_home()).unwrap();
     done(&bridge, task(&scratch.project("app"), [], json!({}))).await;
@@ -165,8 +175,7 @@ async fn an_unknown_version_is_tried_and_named_when_it_fails() {
     let (wrapper, real) = (scratch.root().join("future-dsh"), install::harness());
     let behave = |body: &str| {
         let tell = r#"[ "$1" = --version ] && echo 9.9.9 && exit"#;
-        fs::write(&wrapper, format!("#!/bin/sh\n{tell}\nreal='{}'\n{body}\n", real.display())).unwrap();
-        fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+        scratch.executable(&wrapper, &format!("{tell}\nreal='{}'\n{body}", real.display()));
     };
     behave("echo unknown option >&2; exit 2");
     let mut bridge = bridge(&scratch).settings(json!({"harness": {"command": wrapper}})).start().await;
