@@ -99,10 +99,31 @@ mod tests {
 
     use super::*;
 
+    /// Whether the kernel lists TCP sockets over netlink, asked without the code under test. One must exist.
+    fn kernel_has_sock_diag() -> bool {
+        const BY_FAMILY: [u8; 2] = 20u16.to_ne_bytes();
+        let dump = (NLM_F_REQUEST | netlink_packet_core::NLM_F_DUMP).to_ne_bytes();
+        let header = [&72u32.to_ne_bytes()[..], &BY_FAMILY, &dump, &[0; 8]].concat();
+        let mut message = [&header[..], &[AF_INET, IPPROTO_TCP, 0, 0], &[0xff; 4], &[0; 48]].concat();
+        let asked = net::socket(AddressFamily::NETLINK, SocketType::DGRAM, Some(netlink::SOCK_DIAG))
+            .and_then(|kernel| {
+                net::send(&kernel, &message, SendFlags::empty())?;
+                net::recv(&kernel, &mut message[..], RecvFlags::DONTWAIT)
+            });
+        asked.is_ok() && message[4..6] == BY_FAMILY
+    }
+
     #[test]
     fn both_lookups_find_the_client_until_it_closes() {
         let (v4, mapped) = ("127.0.0.2", "::ffff:127.0.0.2");
-        for (listen, connect) in [(v4, v4), (v4, mapped), (mapped, v4), ("::1", "::1")] {
+        let mut cases = vec![(v4, v4)];
+        for (address, more) in [(mapped, &[(v4, mapped), (mapped, v4)][..]), ("::1", &[("::1", "::1")])] {
+            match TcpListener::bind((address, 0)) {
+                Ok(_) => cases.extend(more),
+                Err(error) => eprintln!("no client can come from {address} on this machine: {error}"),
+            }
+        }
+        for (listen, connect) in cases {
             let listener = TcpListener::bind((listen, 0)).unwrap();
             let client = TcpStream::connect((connect, listener.local_addr().unwrap().port())).unwrap();
             let (accepted, theirs) = listener.accept().unwrap();
@@ -112,7 +133,8 @@ mod tests {
             client.shutdown(Shutdown::Write).unwrap();
             assert_eq!(far_end(ours, theirs).unwrap(), open);
             assert_eq!(search_tables(plain(ours), plain(theirs)).unwrap(), open);
-            assert_eq!(ask_kernel(plain(ours), plain(theirs)), Some(open));
+            // Where the kernel does not answer, `far_end` has just been checked on its fallback.
+            assert_eq!(ask_kernel(plain(ours), plain(theirs)), kernel_has_sock_diag().then_some(open));
             drop(client);
             assert_eq!(far_end(ours, theirs).unwrap(), FarEnd::Closed);
         }
