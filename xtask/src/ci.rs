@@ -1,12 +1,16 @@
 //! `cargo xtask ci`: everything that a change must pass.
 
 use std::process::Command;
+use std::{env, thread};
 
 use anyhow::Result;
 use bridge_testkit::install;
 
 use crate::cargo::{ROOT, cargo};
 use crate::{docs, prerequisites, shell, tidy};
+
+/// A test can hold several Harnesses of 340 MB each, so a test for each of many cores would exhaust memory.
+const MAX_TEST_THREADS: usize = 4;
 
 pub fn run() -> Result<()> {
     prerequisites::rust_components()?;
@@ -27,5 +31,10 @@ pub fn run() -> Result<()> {
     lint("ruff", &["check", "--no-cache"])?;
     lint("ruff", &["format", "--check", "--no-cache"])?;
     lint("mypy", &["--strict", "--cache-dir=/dev/null", "examples/hermes_dsh_mcp.py"])?;
-    shell::run(&mut cargo(&["test", "--workspace", "--locked"]))
+    let mut tests = cargo(&["test", "--workspace", "--locked", "--no-fail-fast"]);
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        let cores = thread::available_parallelism()?.get();
+        tests.env("RUST_TEST_THREADS", cores.min(MAX_TEST_THREADS).to_string());
+    }
+    shell::run(&mut tests)
 }
