@@ -69,6 +69,10 @@ pub trait Harness: Send + Sync {
     /// Stops the session's running turn, if there is one.
     async fn cancel(&self, session: &SessionId) -> Result<()>;
 
+    /// Whether the session's agent is at work. It takes a list of all sessions, so ask only when the events
+    /// leave a doubt: a 0.1.x without the plugin logs no end for a turn that is cancelled before the model answers.
+    async fn is_running(&self, session: &SessionId) -> Result<bool>;
+
     /// The session's background commands that still run.
     async fn jobs(&self, session: &SessionId) -> Result<Vec<Job>>;
 

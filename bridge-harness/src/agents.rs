@@ -3,15 +3,18 @@
 //! Harness unloads a sub-agent when it has nothing left to do or wait for, and announces that only after
 //! it has told the parent. So "loaded" means busy, and leaves no moment at which both look idle.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use bridge_core::{SessionId, harness::Result};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 
 use crate::{connection::Api, follow::Projections};
+
+/// An agent is announced as idle a moment after the end of its turn.
+const IDLE_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Agents {
@@ -19,6 +22,8 @@ pub(crate) struct Agents {
     loaded: Mutex<BTreeMap<SessionId, bool>>,
     /// Each sub-agent's parent, or `None` once it is unloaded.
     parents: Mutex<BTreeMap<SessionId, Option<SessionId>>>,
+    /// Whether each one runs a turn.
+    running: watch::Sender<BTreeMap<SessionId, bool>>,
     /// Set when those from before this connection are known too.
     complete: OnceCell<()>,
 }
@@ -32,7 +37,7 @@ pub(crate) struct Row {
     /// 0.1.x does not say.
     agent_available: Option<bool>,
     #[serde(default)]
-    running: bool,
+    pub running: bool,
     #[serde(default)]
     pub blank: bool,
     #[serde(default)]
@@ -56,8 +61,8 @@ impl Agents {
         let _ = self.complete.set(());
     }
 
-    pub fn observe(&self, event: &str, argument: Option<&RawValue>) {
-        let argument = argument.map_or("", RawValue::get);
+    pub fn observe(&self, event: &str, arguments: &[&RawValue]) {
+        let [argument, second] = [0, 1].map(|at| arguments.get(at).map_or("", |it| it.get()));
         if event == "api-session/added"
             && let Ok(row) = serde_json::from_str::<Row>(argument)
         {
@@ -69,7 +74,12 @@ impl Agents {
             && let Ok(id) = serde_json::from_str::<SessionId>(argument)
         {
             self.loaded.lock().insert(id.clone(), false);
-            self.parents.lock().insert(id, None);
+            self.parents.lock().insert(id.clone(), None);
+            self.running.send_modify(|running| _ = running.insert(id, false));
+        } else if event == "api-session/status"
+            && let Ok(id) = serde_json::from_str::<SessionId>(argument)
+        {
+            self.running.send_modify(|running| _ = running.insert(id, second == "true"));
         }
     }
 
@@ -87,11 +97,23 @@ impl Agents {
         Ok(parents.iter().filter(|(_, of)| of.as_ref() == Some(parent)).map(|(id, _)| id.clone()).collect())
     }
 
+    /// Whether a turn runs in any session, or a sub-agent is about to start one. A listing would tell too, but
+    /// takes time and memory for every stored session.
+    pub async fn any_at_work(&self, api: &Api) -> Result<bool> {
+        self.complete(api).await?;
+        let mut running = self.running.subscribe();
+        let all_idle = running.wait_for(|running| !running.values().any(|runs| *runs));
+        let any_runs = tokio::time::timeout(IDLE_LAG, all_idle).await.is_err();
+        Ok(any_runs || self.parents.lock().values().any(Option::is_some))
+    }
+
     /// Learns of those from before this connection, once.
     pub async fn complete(&self, api: &Api) -> Result<()> {
         let learn = async || {
             for row in list(api).await?.into_iter().filter(Row::is_loaded) {
                 self.loaded.lock().entry(row.session_id.clone()).or_insert(true);
+                self.running
+                    .send_modify(|running| _ = running.entry(row.session_id.clone()).or_insert(row.running));
                 if row.is_loaded_subagent() {
                     self.parents.lock().entry(row.session_id).or_insert(row.parent_session_id);
                 }
@@ -109,9 +131,4 @@ pub(crate) async fn list(api: &Api) -> Result<Vec<Row>> {
         items: Vec<Row>,
     }
     Ok(api.call::<List>("session/list", &json!({"_request": {}})).await?.items)
-}
-
-/// Whether a turn runs in any session, or a sub-agent is about to start one.
-pub(crate) async fn any_at_work(api: &Api) -> Result<bool> {
-    Ok(list(api).await?.iter().any(|row| row.running || row.is_loaded_subagent()))
 }

@@ -187,6 +187,11 @@ impl Harness for Dsh {
         }
     }
 
+    async fn is_running(&self, session: &SessionId) -> Result<bool> {
+        let rows = self.supervisor.repeatable(|it| async move { agents::list(&it.api).await }).await?;
+        Ok(rows.iter().any(|row| row.running && row.session_id == *session))
+    }
+
     async fn jobs(&self, session: &SessionId) -> Result<Vec<Job>> {
         const LIST: &str = "job/list";
         #[derive(Deserialize)]
@@ -255,7 +260,7 @@ impl Harness for Dsh {
         }
         let _settled = default_model::settled(&self.default_model).await;
         let connection = self.supervisor.connection().await?;
-        if agents::any_at_work(&connection.api).await? {
+        if connection.agents.any_at_work(&connection.api).await? {
             return Ok(false);
         }
         connection.retired.store(true, Ordering::SeqCst);

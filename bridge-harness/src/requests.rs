@@ -53,7 +53,7 @@ impl Requests {
             return tracing::warn!("skipped an unreadable item of $events");
         };
         match item.kind.as_str() {
-            "emit" => connection.agents.observe(&item.event, item.args.first().copied()),
+            "emit" => connection.agents.observe(&item.event, &item.args),
             "cancel" => self.publish(RequestEvent::Closed(item.event_id)),
             "waterfall" => match item.request.and_then(|request| ask(&item.event, request)) {
                 Some(ask) => {
