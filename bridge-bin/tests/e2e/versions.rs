@@ -132,6 +132,26 @@ async fn harness_0_1_5_does_the_work() {
 }
 
 #[tokio::test]
+async fn an_early_cancel_ends_on_an_attached_0_1_that_logs_no_end_for_it() {
+    let scratch = Scratch::new();
+    let (builder, app) = (as_documented(&scratch, "0.1.5rc1"), scratch.project("app"));
+    let mut command = scratch.command(install::harness_version("0.1.5rc1"));
+    command.args(["--profile", "web", "--patch"]).arg(scratch.root().join("wheel.yml"));
+    command.args(["--no-open", "--port", "0"]);
+    let dsh = Dsh::start_with(&scratch, command).await;
+    let attached = json!({"url": dsh.link(), "command": null, "args": null});
+    let bridge = builder.settings(json!({"harness": attached})).start().await;
+
+    let id = submit(&bridge, task(&app, [Step::say("Never.").after_gate("cancel")], json!({}))).await;
+    scratch.model().wait_for_gate("cancel").await;
+    bridge.call("task_cancel", json!({"taskId": id})).await;
+    let cancelled = settled(&bridge, &id).await;
+    assert_eq!(cancelled["status"], "cancelled");
+    let more = task(&app, [Step::say("Going on.")], json!({"sessionId": cancelled["sessionId"]}));
+    assert_eq!(done(&bridge, more).await["assistantText"], "Going on.");
+}
+
+#[tokio::test]
 async fn a_wheel_that_lacks_its_patch_is_named_with_the_step() {
     for (wheel, version) in [("0.1.2rc1", "0.1.2-rc.1"), ("0.1.5rc1", "0.1.5-rc.1")] {
         for patch in ["[]", NO_TITLES] {
