@@ -30,6 +30,11 @@ async fn a_failed_check_is_an_error_until_repaired_and_a_check_is_confined() {
     );
     let hopeless = bridge.call("agent_run", claim(json!({"checks": ["false"], "maxRepairs": 2}))).await;
     assert_eq!(json!([hopeless["code"], hopeless["repairs"]]), json!(["check-failed", 2]));
+    fs::write(app.join("trap"), script([Step::http_error(400)])).unwrap();
+    let cut_short =
+        bridge.call("agent_run", claim(json!({"checks": ["cat trap; exit 4"], "maxRepairs": 1}))).await;
+    assert_eq!(json!([cut_short["status"], cut_short["checks"][0]["exitCode"]]), json!(["error", 4]));
+    assert_ne!(cut_short["code"], "check-failed");
 
     let outside = scratch.project("outside").join("written");
     let plan = json!({

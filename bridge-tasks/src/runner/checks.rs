@@ -10,10 +10,11 @@ use crate::{Check, prompt, request, turns::REPAIR_MARK, verdict};
 impl Runner {
     /// Runs the checks of a quiet task. Returns false if the task goes on instead of ending.
     pub(super) async fn check(&mut self, line: &mut Line) -> Result<bool, Setback> {
-        self.checks.clear();
+        // If a repair turn has failed, the result keeps the checks that it was meant to mend.
         if self.record.order.checks.is_empty() || verdict::judge(&self.turns).is_err() {
             return Ok(true);
         }
+        self.checks.clear();
         let (shared, order) = (Arc::clone(&self.shared), self.record.order.clone());
         request::check_order(&shared, &order)?;
         for command in &order.checks {
@@ -44,7 +45,7 @@ impl Runner {
             return Ok(true);
         }
         self.check_session(line).await?;
-        let failures = prompt::repair(&std::mem::take(&mut self.checks));
+        let failures = prompt::repair(&self.checks);
         self.send(line, &failures, Delivery::NewTurn, REPAIR_MARK).await?;
         Ok(false)
     }
