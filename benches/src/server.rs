@@ -66,7 +66,7 @@ async fn measure(mut command: Command, port: u16, settle: impl AsyncFn(&mut Wire
 pub async fn run(binary: &Path) {
     let (scratch, peer_script) = (Scratch::new(), install::npm(PEER).with_file_name("echo_server.mjs"));
     fs::write(&peer_script, include_str!("echo_server.mjs")).unwrap();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = bridge_testkit::free_port();
     let bridge =
         Bridge::builder(binary, &scratch).settings(json!({"port": port, "authToken": "token"})).prepare();
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());

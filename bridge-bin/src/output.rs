@@ -25,7 +25,7 @@ impl Output {
     /// Prints `value` with `--json`, and otherwise its description.
     pub fn show(self, value: &Value, describe: impl FnOnce(&Value) -> String) {
         let text = if self.json { value.to_string() } else { describe(value) };
-        write_result(&inert(text.trim_end()));
+        write_result(inert(text.trim_end()));
     }
 
     /// Like [`show`](Self::show), for a description with highlights.
@@ -39,7 +39,7 @@ impl Output {
             Span::Highlighted(text) => one_line(&text),
             Span::Plain(text) => spelled(&text, |c| steers(c) && c != '\n'),
         });
-        write_result(&format!("{}\n", spans.collect::<String>().trim_end()));
+        write_result(format!("{}\n", spans.collect::<String>().trim_end()));
     }
 
     /// Reports the reply of a tool that acts, which either has an `error` or did what `done` says.
@@ -67,12 +67,12 @@ pub fn wants_colour(stream: impl IsTerminal) -> bool {
         && env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
-/// Prints a unified diff: unchanged for a program, and inert for a terminal.
+/// Prints a unified diff: the files' own bytes for a program, and inert for a terminal.
 pub fn patch(diff: &str) {
     if io::stdout().is_terminal() {
-        write_result(&readable_patch(diff, wants_colour(io::stdout())))
+        write_result(readable_patch(diff, wants_colour(io::stdout())))
     } else {
-        write_result(diff)
+        write_result(bridge_fs_jail::names::parse(diff).as_os_str().as_encoded_bytes())
     }
 }
 
@@ -149,9 +149,9 @@ pub fn more(page: &Value) -> String {
     page.get("nextOffset").map(line).unwrap_or_default()
 }
 
-fn write_result(text: &str) {
+fn write_result(text: impl AsRef<[u8]>) {
     // A reader that has gone, such as `head`, has all that it wants.
-    if let Err(error) = io::stdout().write_all(text.as_bytes())
+    if let Err(error) = io::stdout().write_all(text.as_ref())
         && error.kind() != io::ErrorKind::BrokenPipe
     {
         note(&format!("error: cannot write the output: {error}"));

@@ -1,9 +1,5 @@
 //! `diff`: what one task changed.
 
-use std::io::{self, IsTerminal, Write};
-
-use bridge_core::Failure;
-use bridge_fs_jail::names;
 use serde_json::{Value, json};
 
 use super::{Outcome, exit_code};
@@ -39,7 +35,7 @@ pub async fn execute(Args { task_id, path }: Args, config: &Config, output: Outp
         output.show(&whole, Value::to_string);
         return Ok(exit_code(true));
     }
-    print(&diff)?;
+    output::patch(&diff);
     let left_out = items(&whole["notShown"]).iter().map(plain);
     // A line of a file starts with a sign or a space, so only git's own words match.
     let binary = diff.lines().filter(|line| line.starts_with("Binary files ")).map(String::from);
@@ -49,19 +45,4 @@ pub async fn execute(Args { task_id, path }: Args, config: &Config, output: Outp
         output::note(&format!("This patch is incomplete: {why}.{missing}"));
     }
     Ok(exit_code(true))
-}
-
-/// A program gets the files' own bytes, and a terminal their spelling.
-fn print(diff: &str) -> Result<(), Failure> {
-    if io::stdout().is_terminal() {
-        output::patch(diff);
-        return Ok(());
-    }
-    match io::stdout().write_all(names::parse(diff).as_os_str().as_encoded_bytes()) {
-        // A reader that has gone, such as `head`, has all that it wants.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::new("io-error", "cannot write", "the patch", error, "check where the output goes"))
-        }
-        _ => Ok(()),
-    }
 }

@@ -43,6 +43,7 @@ pub fn task(task: &Value) -> String {
         ("checks", items(&task["checks"]).iter().map(verdict).collect()),
         ("repairs", field("repairs")),
         ("worktree", field("worktree")),
+        ("kept", field("worktreeKept")),
         ("usage", usage.unwrap_or_default()),
         ("task", field("taskId")),
         ("session", field("sessionId")),
