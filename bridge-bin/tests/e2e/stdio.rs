@@ -165,3 +165,15 @@ async fn a_call_that_meets_the_last_servers_connection_goes_to_the_next() {
     }
     relay.end().await;
 }
+
+#[tokio::test]
+async fn a_relay_starts_the_new_server_after_an_upgrade() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).visible_in_sandbox().prepare();
+    let mut relay = Relay::start(&bridge);
+    assert_reply(&relay.ask(echo(1)).await, 1, "hi");
+    scratch.copy_program(env!("CARGO_BIN_EXE_hermes-dsh-bridge").as_ref());
+    assert_eq!(cli(&bridge, &["stop"]).await.code, Some(0));
+    assert_reply(&relay.ask(echo(2)).await, 2, "hi");
+    relay.end().await;
+}
