@@ -33,9 +33,12 @@ pub(crate) fn remove_unknown(arguments: &mut Object, schema: &Object) -> Vec<Str
     unknown
 }
 
-/// Drops nulls and gives each value its schema's type. `at` leads the names in messages.
+/// Drops what stands for "not given" and gives each value its schema's type. `at` leads the names in messages.
 pub(crate) fn conform(arguments: &mut Object, schema: &Object, at: &str) -> Result<(), Failure> {
-    arguments.retain(|_, value| !value.is_null());
+    // Models often fill an argument that they mean to leave out with "".
+    let is_required = |name: &str| list(schema, "required").iter().any(|required| required == name);
+    let is_blank = |value: &Value| value.as_str().is_some_and(|text| text.trim().is_empty());
+    arguments.retain(|name, value| !value.is_null() && (is_required(name) || !is_blank(value)));
     for (name, value) in arguments.iter_mut() {
         let field = property(schema, name).ok_or_else(|| unknown(name, schema, at))?;
         conform_value(value, field, &format!("{at}{name}"))?;
@@ -158,6 +161,14 @@ mod tests {
         assert_eq!(
             check(json!({"query": "20", "limit": 20.0, "ids": r#"["a","b"]"#})),
             Ok(json!({"query": "20", "limit": 20, "ids": ["a", "b"]}))
+        );
+    }
+
+    #[test]
+    fn a_blank_is_absent_unless_it_is_required() {
+        assert_eq!(
+            check(json!({"query": " ", "limit": "", "ids": " ", "mode": ""})),
+            Ok(json!({"query": " "}))
         );
     }
 

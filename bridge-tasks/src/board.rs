@@ -339,7 +339,8 @@ impl Entry {
     }
 
     fn view(&self, paused: bool) -> Task {
-        let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned() };
+        let up_to_caller = matches!(self.gate, Gate::Unapplied(_));
+        let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned(), up_to_caller };
         let progress = match (self.task.status, &self.behind, self.activity.lock().clone()) {
             (Status::Queued, ..) if self.gate != Gate::Open => waiting(&self.gate.to_string()),
             (Status::Queued, Some(other), _) => waiting(&format!("{other}, which has its folder or session")),

@@ -81,7 +81,7 @@ pub struct Idempotency {
 
 impl TaskRequest {
     pub(crate) fn idempotency(&self) -> Option<Idempotency> {
-        let key = unless_blank(self.idempotency_key.clone())?;
+        let key = self.idempotency_key.clone()?;
         // Only what was given counts, so that a later version with more arguments agrees.
         let mut given = serde_json::to_value(self).ok()?;
         let fields = given.as_object_mut()?;
@@ -93,9 +93,7 @@ impl TaskRequest {
     }
 
     pub(crate) async fn accept(self, shared: &Shared) -> Result<(Record, Brief), Failure> {
-        let [context, title, preset, model] =
-            [self.context, self.title, self.preset, self.model].map(unless_blank);
-        let named_session = self.session_id.filter(|id| !id.as_str().trim().is_empty());
+        let Self { context, title, preset, model, session_id: named_session, .. } = self;
         let mut order = Order {
             cwd: PathBuf::new(),
             sandbox: self.sandbox.unwrap_or(shared.settings.default_sandbox),
@@ -225,11 +223,6 @@ fn check_size(field: &str, bytes: usize, limit: usize, fix: &str) -> Result<(), 
         format_args!("{bytes} bytes, and the limit is {limit}"),
         fix,
     ))
-}
-
-/// Models often fill an argument that they mean to leave out with "".
-fn unless_blank(text: Option<String>) -> Option<String> {
-    text.filter(|text| !text.trim().is_empty())
 }
 
 /// The real path of `cwd`, if an agent may work there. A worktree is allowed only while its source is.

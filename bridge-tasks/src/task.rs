@@ -68,6 +68,9 @@ pub enum Progress {
     Waiting {
         /// The cause, in words.
         waiting_for: String,
+        /// Whether only the caller can bring that about.
+        #[serde(skip)]
+        up_to_caller: bool,
     },
     /// Its agent has begun.
     Working(Activity),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     changes::{isolated, on},
-    world::{assert_failure, bridge, done, settled, submit, task},
+    world::{assert_failure, bridge, done, settled, submit, task, text},
 };
 
 #[tokio::test]
@@ -37,6 +37,7 @@ async fn a_plan_runs_in_order_and_stops_at_what_is_missing() {
     let last = submit(&bridge, after(&user)).await;
     let parked = bridge.call("task_wait", json!({"waitMs": 600_000})).await;
     assert!(parked["unfinished"] == 2 && parked.to_string().contains("task_apply of"), "{parked}");
+    assert_eq!(on(&bridge, "task_result", &user).await["next"], format!("task_apply of {}", text(&copy)));
     assert_eq!(on(&bridge, "task_apply", &copy).await["ok"], true);
     assert_eq!(bridge.call("task_wait", json!({})).await["unfinished"], 0);
     assert_eq!(on(&bridge, "task_result", &last).await["status"], "done");

@@ -36,9 +36,10 @@ pub(super) async fn wait(
 pub(super) async fn task(bridge: &Bridge, id: TaskId, how: Wait, limit: Duration) -> Result<Value, Failure> {
     let Waited { tasks, attention: others } = wait(bridge, &[id], how, limit).await?;
     let mut reply = json!(tasks.first());
-    reply["next"] = match tasks.first().map(|task| task.status) {
-        Some(Status::NeedsInput) => "approval_respond or question_respond, with waitMs".into(),
-        Some(Status::Queued | Status::Running) => "task_result, with waitMs".into(),
+    reply["next"] = match tasks.first().map(|task| (task.status, &task.progress)) {
+        Some((_, Some(Progress::Waiting { waiting_for, up_to_caller: true }))) => waiting_for.as_str().into(),
+        Some((Status::NeedsInput, _)) => "approval_respond or question_respond, with waitMs".into(),
+        Some((Status::Queued | Status::Running, _)) => "task_result, with waitMs".into(),
         _ if reply["worktree"].is_string() => {
             "task_apply or task_undo. Ignored files were absent from the worktree.".into()
         }
@@ -57,7 +58,7 @@ pub(super) fn attention(others: &[Task]) -> Value {
 fn describe(task: &Task) -> String {
     match (&task.progress, task.status) {
         (_, Status::NeedsInput) | (None, _) => task.status.as_str().to_owned(),
-        (Some(Progress::Waiting { waiting_for }), _) => format!("waiting for {waiting_for}"),
+        (Some(Progress::Waiting { waiting_for, .. }), _) => format!("waiting for {waiting_for}"),
         (Some(Progress::Working(work)), _) => {
             format!(
                 "step {}, {} tokens: {}",
