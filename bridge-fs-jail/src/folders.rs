@@ -97,6 +97,11 @@ impl Folders {
         self.opened.write().insert(folder);
     }
 
+    /// Opens these, and closes all others that were opened.
+    pub fn open_only(&self, folders: Vec<PathBuf>) {
+        *self.opened.write() = folders.into_iter().chain([self.default_folder.clone()]).collect();
+    }
+
     fn is_in_worktree(&self, real: &Path) -> bool {
         self.worktrees
             .as_ref()

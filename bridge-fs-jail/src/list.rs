@@ -17,6 +17,8 @@ use crate::{
 const BULKY: [&str; 3] = [".git", "node_modules", "target"];
 /// Counting goes on for this many entries past the page.
 const MAX_COUNTED: usize = 100_000;
+/// This many names, about 20 MB, may be kept for the next page.
+const MAX_KEPT: usize = 300_000;
 
 /// A page of a tree: each folder's names in byte order, and a folder's entries right after it.
 #[derive(Clone, Debug, Default)]
@@ -63,7 +65,8 @@ pub(crate) fn tree(
         Some(std::mem::take(&mut *jail.last_page.lock())).filter(|_| page.start > 0).unwrap_or_default();
     let mut walk = Walk { jail, page, listing: Listing::default(), earlier, visited: Visited::new() };
     walk.visit(folder, &path, Path::new(""), depth)?;
-    if walk.page.end < walk.listing.total && !walk.listing.uncounted {
+    let names: usize = walk.visited.values().map(|folder| folder.names.len()).sum();
+    if walk.page.end < walk.listing.total && names <= MAX_KEPT {
         *jail.last_page.lock() = walk.visited;
     }
     Ok(Listing { path: path.real, ..walk.listing })

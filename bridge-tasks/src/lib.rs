@@ -38,7 +38,7 @@ pub use account::Account;
 pub use answers::Answered;
 pub use changes::Moved;
 pub use policy::Policy;
-pub use pool::choose_preset;
+pub use pool::{choose_model, choose_preset};
 pub use relay::{Pending, PendingId};
 pub use report::{ChangedFile, Check, Report, ToolCall};
 pub use request::{TaskRequest, refusal};

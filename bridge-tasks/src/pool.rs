@@ -126,7 +126,11 @@ pub fn choose_preset<'a>(presets: &'a Presets, wanted: Option<&'a str>) -> Resul
 }
 
 /// A bare id is looked for at `provider` if that is set; else at the default provider first.
-fn choose_model(models: &Models, provider: Option<&str>, wanted: Option<&str>) -> Result<ModelId, Failure> {
+pub fn choose_model(
+    models: &Models,
+    provider: Option<&str>,
+    wanted: Option<&str>,
+) -> Result<ModelId, Failure> {
     if wanted.is_none() && provider.is_none_or(|provider| provider == models.default.provider) {
         return Ok(models.default.clone());
     }

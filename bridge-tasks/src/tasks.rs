@@ -68,7 +68,7 @@ impl Tasks {
             stopping,
             workers,
         });
-        shared.store.folders()?.into_iter().for_each(|folder| shared.jail.folders().open(folder));
+        shared.jail.folders().open_only(shared.store.folders()?);
         let tasks = Self { shared: Arc::clone(&shared) };
         tasks.enqueue(shared.store.unfinished()?, &shared.store.cancelling()?);
         for stray in shared.store.strays()? {

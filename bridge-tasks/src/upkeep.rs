@@ -23,7 +23,15 @@ pub async fn expire(shared: Arc<Shared>) {
             Ok(gone) => blocking(move || workdirs.forget(&gone)).await,
             Err(failure) => tracing::warn!(%failure, "cannot delete expired tasks"),
         }
+        close_unused_folders(&shared).await;
         tokio::time::sleep(ttl.clamp(Duration::from_secs(1), SWEEP_EVERY)).await;
+    }
+}
+
+async fn close_unused_folders(shared: &Shared) {
+    let _intake = shared.intake.lock().await;
+    if let Ok(folders) = shared.store.folders() {
+        shared.jail.folders().open_only(folders);
     }
 }
 

@@ -133,4 +133,6 @@ async fn a_long_wait_sends_progress_and_old_tasks_expire() {
     assert!(text(&messages.last().unwrap()["result"]["content"][0]["text"]).contains("Late."));
     eventually("expiry", async || (bridge.call("task_list", json!({})).await["total"] == 0).then_some(()))
         .await;
+    let list = async || bridge.call("fs_list", json!({"path": scratch.project("app")})).await;
+    eventually("its folder to close", async || list().await["code"].is_string().then_some(())).await;
 }

@@ -255,8 +255,10 @@ async fn an_attached_harness_runs_tasks_and_keeps_its_default_model() {
     let models = catalog["groups"][0]["models"].as_array().unwrap();
     let other =
         models.iter().map(|model| &model["id"]).find(|id| **id != catalog["default"]["model"]).unwrap();
-    let mut bridge =
-        bridge(&scratch).settings(json!({"harness": {"url": dsh.link(), "command": null}})).start().await;
+    let [provider, model] = ["provider", "model"].map(|part| text(&catalog["default"][part]));
+    let settings =
+        json!({"harness": {"url": dsh.link(), "command": null}, "model": format!("{provider}/{model}")});
+    let mut bridge = bridge(&scratch).settings(settings).start().await;
 
     let steps = [Step::bash("echo hi > hello.txt"), Step::say("Written.")];
     done(&bridge, task(&app, steps, json!({"model": other}))).await;
@@ -264,9 +266,14 @@ async fn an_attached_harness_runs_tasks_and_keeps_its_default_model() {
     assert_eq!(scratch.model().agent_requests().last().unwrap()["model"], *other);
     let unknown = bridge.call("agent_run", task(&app, [], json!({"model": "nope"}))).await;
     assert_failure(&unknown, "unknown-model", text(other));
-    let attached =
-        async || (bridge.call("status_get", json!({})).await["harness"]["mode"] == "attached").then_some(());
-    eventually("the attached mode", attached).await;
+    let status = eventually("Harness's defaults", async || {
+        Some(bridge.call("status_get", json!({})).await).filter(|status| status["hasApiKey"] == true)
+    })
+    .await;
+    assert_eq!(
+        [&status["harness"]["mode"], &status["provider"], &status["model"]],
+        ["attached", provider, model]
+    );
 
     bridge.stop().await;
     assert_eq!(harness.call("session/modelCatalog", json!({})).await["default"], catalog["default"]);

@@ -45,13 +45,16 @@ async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failur
         }
     }
     let has_api_key = models.as_ref().map(|models| !models.available.is_empty());
-    let (provider, model) = models.map(|models| (models.default.provider, models.default.model)).unzip();
     let (load, settings) = (bridge.tasks.load(), bridge.tasks.settings());
+    let choose = |models| {
+        bridge_tasks::choose_model(models, settings.provider.as_deref(), settings.model.as_deref()).ok()
+    };
+    let (provider, model) = models.as_ref().and_then(choose).map(|id| (id.provider, id.model)).unzip();
     Ok(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptimeSec": bridge.started.elapsed().as_secs(),
-        "provider": settings.provider.clone().or(provider),
-        "model": settings.model.clone().or(model),
+        "provider": provider.or(settings.provider.clone()),
+        "model": model.or(settings.model.clone()),
         "preset": bridge.tasks.own_preset()?.map(|(preset, _)| preset).or(presets.map(|presets| presets.default)),
         "hasApiKey": has_api_key,
         "agentsLive": load.agents_live,
