@@ -23,11 +23,12 @@ use crate::{
     state::{Fingerprint, LOG, StateDir},
 };
 
+pub const INSTALLING: &str = "Installing DeepSeek Harness. This happens once, and can take a few minutes.";
 const NO_REPLY: &str = "no-reply";
 /// How long a server may be away before a wait gives up.
 const RESTART_PATIENCE: Duration = Duration::from_secs(600);
 const CROWDED_PAUSE: Duration = Duration::from_secs(1);
-const RESTART_POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct Client<'a> {
     state: StateDir<'a>,
@@ -58,13 +59,31 @@ impl<'a> Client<'a> {
 
     /// The tool's reply, or its failure. A task that failed is a reply: it has more than `error` and `code`.
     pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, Failure> {
-        let reply = self.exchange(tool, arguments).await.map_err(|error| {
-            let fix = format!("it may have stopped, see {}", self.state.0.join(LOG).display());
-            Failure::new(NO_REPLY, "no reply from the server", tool, error, fix)
-        })?;
+        let reply = self.reply(tool, arguments).await?;
         match serde_json::from_value(reply.clone()) {
             Ok(failure) if reply.get("status").or(reply.get("receipt")).is_none() => Err(failure),
             _ => Ok(reply),
+        }
+    }
+
+    /// The tool's whole reply, even if it tells of a failure.
+    pub async fn reply(&self, tool: &str, arguments: Value) -> Result<Value, Failure> {
+        self.exchange(tool, arguments).await.map_err(|error| {
+            let fix = format!("it may have stopped, see {}", self.state.0.join(LOG).display());
+            Failure::new(NO_REPLY, "no reply from the server", tool, error, fix)
+        })
+    }
+
+    /// The reply of `status_get`, once Harness is ready or down.
+    pub async fn settled_status(&self) -> Result<Value, Failure> {
+        let mut told = false;
+        loop {
+            let status = self.call("status_get", json!({})).await?;
+            match status["harness"]["state"].as_str() {
+                Some("installing") if !std::mem::replace(&mut told, true) => output::note(INSTALLING),
+                Some("installing" | "starting") => tokio::time::sleep(POLL).await,
+                _ => return Ok(status),
+            }
         }
     }
 
@@ -83,7 +102,7 @@ impl<'a> Client<'a> {
                     if lost_at.elapsed() > RESTART_PATIENCE {
                         return Err(failure);
                     }
-                    tokio::time::sleep(RESTART_POLL).await;
+                    tokio::time::sleep(POLL).await;
                 }
                 // Its caller would ask again at once, and the server is already crowded.
                 Ok(reply) if reply.get("notWaited").is_some() => {

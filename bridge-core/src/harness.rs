@@ -97,14 +97,10 @@ pub trait Harness: Send + Sync {
     fn is_loaded(&self, session: &SessionId) -> bool;
 
     /// How many agents it holds in memory, if [`recycle`](Self::recycle) can free them. Never waits.
-    fn loaded_agents(&self) -> Option<usize> {
-        None
-    }
+    fn loaded_agents(&self) -> Option<usize>;
 
     /// Restarts it, unless a turn is running. Returns whether it did.
-    async fn recycle(&self) -> Result<bool> {
-        Ok(false)
-    }
+    async fn recycle(&self) -> Result<bool>;
 }
 
 /// Why a call to Harness failed.

@@ -72,7 +72,7 @@ mod wire;
 use std::{path::PathBuf, sync::Arc};
 
 pub use launch::{Launch, installation_dirs};
-pub use managed::end_leftover;
+pub use managed::{LOG as LOG_FILE, end_leftover, stored_link};
 pub use version::{TESTED_VERSIONS, is_tested};
 
 use crate::supervisor::Supervisor;

@@ -42,7 +42,8 @@ const REJOIN_LIMIT: Duration = Duration::from_secs(30);
 const LOGIN_TRIES: usize = 25;
 const ADDRESS: &str = "address.json";
 const RECORD: &str = "process.json";
-const LOG: &str = "dsh.log";
+/// The name of a managed Harness's log, in [`Launch::state_dir`].
+pub const LOG: &str = "dsh.log";
 
 pub(crate) struct Managed {
     launch: Launch,
@@ -73,6 +74,11 @@ pub async fn end_leftover(launch: &Launch) -> Option<u32> {
     let pid = managed.first_pid();
     managed.end().await;
     pid
+}
+
+/// The link of the Harness that is managed from `state_dir`, by this process or another.
+pub fn stored_link(state_dir: &Path) -> Option<String> {
+    state_dir::read_json::<Record>(&state_dir.join(RECORD)).map(|record| record.link)
 }
 
 #[async_trait]

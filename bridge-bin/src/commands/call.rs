@@ -24,7 +24,7 @@ pub async fn execute(args: Args, config: &Config, output: Output) -> Outcome {
         Failure::new("invalid-argument", "invalid arguments", &text, error, fix)
     })?;
     let client = Client::starting(config).await?;
-    let reply = client.call(&args.tool, arguments.into()).await.unwrap_or_else(|failure| json!(failure));
+    let reply = client.reply(&args.tool, arguments.into()).await.unwrap_or_else(|failure| json!(failure));
     output
         .show(&reply, |reply| if stdout().is_terminal() { format!("{reply:#}") } else { reply.to_string() });
     Ok(exit_code(reply.get("error").is_none()))

@@ -33,8 +33,6 @@ use crate::{
     settings::{Config, Settings},
 };
 
-const INSTALLING: &str = "Installing DeepSeek Harness. This happens once, and can take a few minutes.";
-
 type Outcome = Result<ExitCode, Failure>;
 
 pub fn execute(cli: Cli, output: Output) -> Outcome {

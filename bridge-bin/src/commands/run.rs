@@ -145,7 +145,7 @@ async fn watch(client: &Client<'_>, id: &Value) -> Result<Value, Failure> {
         if harness != "ready" {
             let now = client.read("status_get", json!({})).await?["harness"]["state"].take();
             if now == "installing" && harness != now {
-                spinner.suspend(|| output::note(super::INSTALLING));
+                spinner.suspend(|| output::note(crate::client::INSTALLING));
             }
             harness = now;
         }

@@ -61,6 +61,11 @@ impl Config {
         self.places.settings_dir.join("harness.env")
     }
 
+    /// The bridge's own files on Harness.
+    pub fn harness_state_dir(&self) -> PathBuf {
+        self.state_dir().join("harness")
+    }
+
     pub fn harness_home(&self) -> &Path {
         self.settings.harness.home.as_ref().unwrap_or(&self.places.dsh_home)
     }

@@ -99,3 +99,23 @@ async fn ctrl_c_answers_the_open_call_and_leaves_no_process() {
     assert!(!bridge.state_dir().join("server.json").exists());
     assert_eq!(waiting.await.unwrap().json()["status"], "running");
 }
+
+#[tokio::test]
+async fn a_hang_up_stops_the_server_unless_it_runs_under_nohup() {
+    let scratch = Scratch::new();
+    let program = env!("CARGO_BIN_EXE_hermes-dsh-bridge");
+    let harness = json!({"harness": {"command": scratch.root().join("missing/dsh")}});
+    for (wrapper, survives) in [("env --default-signal=HUP", false), ("nohup", true)] {
+        let wrapped = scratch.executable("wrapped", &format!(r#"exec {wrapper} '{program}' "$@""#));
+        let bridge =
+            bridge_testkit::Bridge::builder(wrapped, &scratch).settings(harness.clone()).start().await;
+        let pid = bridge.pid();
+        bridge_testkit::signal(pid, rustix::process::Signal::HUP).unwrap();
+        if survives {
+            assert_eq!(bridge.call("echo", json!({"text": "hi"})).await["text"], "hi");
+            assert!(!bridge.log().contains("stopping"));
+        } else {
+            eventually("the server's exit", async || (!is_running(pid)).then_some(())).await;
+        }
+    }
+}

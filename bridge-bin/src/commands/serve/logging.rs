@@ -44,12 +44,13 @@ pub fn start(state: StateDir) -> Result<(), Failure> {
 }
 
 /// Runs for as long as the server does.
-pub async fn keep_bounded(state_dir: PathBuf) {
+pub async fn keep_bounded(state_dir: PathBuf, harness_dir: PathBuf) {
+    let logs = [state_dir.join(LOG), state_dir.join(AUDIT_LOG), harness_dir.join(bridge_harness::LOG_FILE)];
     loop {
-        for name in [LOG, AUDIT_LOG, "harness/dsh.log"] {
-            match rotate(&state_dir.join(name)) {
+        for log in &logs {
+            match rotate(log) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    tracing::warn!(%error, name, "cannot rotate a log")
+                    tracing::warn!(%error, ?log, "cannot rotate a log")
                 }
                 _ => {}
             }

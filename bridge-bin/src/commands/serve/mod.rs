@@ -51,7 +51,7 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     state.claim()?;
     logging::start(state)?;
     raise_descriptor_limit();
-    tokio::spawn(logging::keep_bounded(state.0.to_owned()));
+    tokio::spawn(logging::keep_bounded(state.0.to_owned(), config.harness_state_dir()));
     state.withdraw();
     let port = http::listen(&config.settings, state).await?;
     let jail = wiring::jail(&config)?;
@@ -97,14 +97,16 @@ fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
     let listen = |kind| signal(kind).map_err(failure::system("listening for signals"));
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
-    let mut hangup = listen(SignalKind::hangup())?;
+    // `nohup` asks for a hang-up to be ignored, and listening would undo that.
+    let ignored = procfs::process::Process::myself().and_then(|own| own.status()).map_or(0, |own| own.sigign);
+    let mut hangup = if ignored & 1 == 0 { Some(listen(SignalKind::hangup())?) } else { None };
     // Once it has been listened for, a write past `ulimit -f` fails like any other, and kills nothing.
     listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).map(drop)?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
         }
     })
 }

@@ -28,7 +28,7 @@ pub fn launch(config: &Config) -> Launch {
         home: config.harness_home().into(),
         args: harness.args.clone(),
         install: harness.install,
-        state_dir: config.state_dir().join("harness"),
+        state_dir: config.harness_state_dir(),
         env: env_file::read(&config.harness_env_file())
             .into_iter()
             .filter(|(name, _)| std::env::var_os(name).is_none_or(|inherited| inherited.is_empty()))

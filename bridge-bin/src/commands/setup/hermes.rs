@@ -1,6 +1,6 @@
 //! `setup hermes`.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use bridge_core::Failure;
 use serde_json::{Value, json};
@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::{PLACE_VARIABLES, edit::Edit, own_command, place_variables, systemd, yaml};
 use crate::{
     client::Client,
-    commands::{INSTALLING, stop},
+    commands::stop,
     env_file::{API_KEY, HERMES_TOKEN},
-    failure, output,
+    failure,
     settings::Config,
     state::StateDir,
 };
@@ -94,15 +94,7 @@ pub async fn try_out(config: &Config, http: bool, key_is_new: bool) -> Result<Ve
     if key_is_new {
         stop::end_server(config).await?;
     }
-    let (client, mut told) = (Client::starting(config).await?, false);
-    let status = loop {
-        let status = client.call("status_get", json!({})).await?;
-        match status["harness"]["state"].as_str() {
-            Some("installing") if !std::mem::replace(&mut told, true) => output::note(INSTALLING),
-            Some("installing" | "starting") => tokio::time::sleep(Duration::from_millis(100)).await,
-            _ => break status,
-        }
-    };
+    let status = Client::starting(config).await?.settled_status().await?;
     let mut remaining = Vec::new();
     remaining
         .extend(status["harness"]["error"].as_str().map(|error| format!("get Harness running. {error}")));
