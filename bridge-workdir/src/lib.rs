@@ -22,6 +22,7 @@
 mod baseline;
 mod changes;
 mod commits;
+mod diff;
 mod error;
 mod git;
 mod remove;
@@ -36,7 +37,8 @@ mod tree;
 mod unsynced;
 mod worktree;
 
-pub use changes::{DiffPage, FileChange, FileStatus};
+pub use changes::{FileChange, FileStatus};
+pub use diff::DiffPage;
 pub use error::Error;
 pub use sandbox::{Ran, Sandbox};
 pub use task::{TaskFolder, Workdirs};

@@ -136,7 +136,8 @@ pub fn copy_hashing(mut from: impl Read, to: impl Write) -> io::Result<Hash> {
     Ok(tee.into_inner().map_err(io::IntoInnerError::into_error)?.0.finalize())
 }
 
-/// Replaces a file in one step. Its checksum tells if a power cut has damaged it.
+/// Replaces a file, which is missing for a moment but never half written. Its checksum tells if a power cut has
+/// damaged it.
 pub fn save(path: &Path, value: &impl Serialize) -> Result<()> {
     let body = postcard::to_extend(value, FORMAT.to_vec()).map_err(io::Error::other)?;
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
