@@ -119,27 +119,50 @@ fn changed_meanwhile(path: &Path) -> io::Error {
     io::Error::other(format!("{} is being written by someone else", path.display()))
 }
 
-/// Removes from the inside out, then drafts from the outside in, then puts each draft in its place.
+/// The mode of the folder at `path`, if there is one with no link above it.
+fn folder_mode(dir: &Dir, path: &Path) -> Option<u32> {
+    let found = dir.symlink_metadata(Path::new(".").join(path)).ok()?;
+    (found.is_dir() && blocking_parent(dir, path).is_none()).then(|| found.mode() & 0o7777)
+}
+
+/// Passes over whatever has taken the folder's place. Its sticky and set-id bits stay.
+fn set_folder_mode(dir: &Dir, path: &Path, mode: u32) -> io::Result<()> {
+    folder_mode(dir, path).map_or(Ok(()), |old| {
+        dir.set_permissions(Path::new(".").join(path), Permissions::from_mode(old & !0o777 | mode))
+    })
+}
+
+/// Takes the steps. The read-only folders that they are in, such as a module cache, are writable meanwhile.
 fn perform(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
+    let parents: HashSet<_> = steps.iter().filter_map(|step| step.path.parent()).collect();
+    let locked: Vec<_> = parents
+        .into_iter()
+        .filter_map(|parent| parent.ancestors().find_map(|path| Some((path, folder_mode(dir, path)?))))
+        .filter(|(_, mode)| mode & OWNER_WRITES == 0)
+        .collect();
+    let give_locked =
+        |added: u32| locked.iter().for_each(|(path, mode)| _ = set_folder_mode(dir, path, mode | added));
+    give_locked(OWNER_WRITES);
+    let written = write(dir, steps);
+    give_locked(0);
+    written?;
+    // Last, since a folder's mode may forbid writing in it.
+    steps.iter().rev().try_for_each(|step| match step.wanted {
+        Version::Folder { mode } => set_folder_mode(dir, step.path, mode),
+        _ => Ok(()),
+    })
+}
+
+/// Removes from the inside out, then drafts from the outside in, then puts each draft in its place.
+fn write(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
     let is_folder = |version: &Version| matches!(version, Version::Folder { .. });
     // A last look, so that only an edit within microseconds could be replaced unsaved.
     let unchanged = |step: &Step<'_>| match version_at(dir, step.path)? {
         found if found == step.now || found == Version::Absent => Ok(found != Version::Absent),
         _ => Err(changed_meanwhile(step.path)),
     };
-    // A read-only folder that is to go, such as a module cache, is writable meanwhile.
-    let give_leaving_folders = |added_mode: u32| {
-        for step in steps.iter().rev().filter(|step| step.wanted == Version::Absent) {
-            if let Version::Folder { mode } = step.now
-                && mode & OWNER_WRITES == 0
-            {
-                let _ = dir.set_permissions(step.path, Permissions::from_mode(mode | added_mode));
-            }
-        }
-    };
-    give_leaving_folders(OWNER_WRITES);
     for step in steps.iter().rev() {
-        if is_folder(&step.now) && !is_folder(&step.wanted) {
+        if is_folder(&step.now) && !is_folder(&step.wanted) && folder_mode(dir, step.path).is_some() {
             // One that holds ignored or newer files stays.
             let _ = dir.remove_dir(step.path);
         } else if is_leaf(&step.now) && !is_leaf(&step.wanted) && unchanged(step)? {
@@ -150,13 +173,7 @@ fn perform(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
     let put_in_place = |step| unchanged(step).and_then(|_| dir.rename(step.draft(), dir, step.path));
     write_drafts(dir, steps)
         .and_then(|()| drafted().try_for_each(put_in_place))
-        .inspect_err(|_| drafted().for_each(|step| _ = dir.remove_file(step.draft())))?;
-    // Last, since a folder's mode may forbid writing in it.
-    give_leaving_folders(0);
-    steps.iter().rev().try_for_each(|step| match step.wanted {
-        Version::Folder { mode } => dir.set_permissions(step.path, Permissions::from_mode(mode)),
-        _ => Ok(()),
-    })
+        .inspect_err(|_| drafted().for_each(|step| _ = dir.remove_file(step.draft())))
 }
 
 /// Makes the wanted folders, and a draft of each wanted file and link, safely on disk.

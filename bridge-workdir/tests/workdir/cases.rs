@@ -179,3 +179,35 @@ fn a_moved_folder_keeps_its_ignored_files_ignored() {
     done(task.undo());
     assert_eq!(sh(&project.root, "cat other/.env"), "old\n");
 }
+
+#[test]
+fn undo_sets_no_mode_through_a_link() {
+    for script in ["mkdir -p cur/x; chmod 555 cur/x", "mkdir -p cur/x; touch cur/x/f; chmod 555 cur/x cur"] {
+        let project = Project::new("mkdir -p real/x; ln -s real cur");
+        let before = list(&project.root);
+        done(project.run("", &format!("rm cur; {script}")).0.undo());
+        assert_eq!(list(&project.root), before, "{script}");
+    }
+}
+
+#[test]
+fn undo_writes_in_read_only_folders_and_leaves_their_modes_right() {
+    if ran_as_plain_user() {
+        return;
+    }
+    for script in [
+        "touch d/new; chmod 555 d",
+        "rm f; mkdir f; touch f/new; chmod 555 f",
+        "echo 2 >locked/f",
+        "chmod u+w locked; rm locked/f; mkdir locked/new; chmod u-w locked",
+        "touch new; chmod 555 .",
+    ] {
+        let project = Project::new("mkdir d locked; echo 1 | tee f locked/f; chmod 1555 locked");
+        let before = list(&project.root);
+        let (task, _) = project.run("", script);
+        let top = sh(&project.root, "stat -c %a .");
+        done(task.undo());
+        assert_eq!((list(&project.root), sh(&project.root, "stat -c %a .")), (before, top), "{script}");
+        sh(&project.root, "chmod -R u+w .");
+    }
+}

@@ -77,6 +77,22 @@ fn sh(folder: &Path, script: &str) -> String {
     String::from_utf8_lossy(&ran.stdout).into_owned()
 }
 
+/// No mode stops root, so for root this runs the current test again as a plain user, and says so.
+fn ran_as_plain_user() -> bool {
+    let is_root = rustix::process::geteuid().is_root();
+    if is_root {
+        let again = Command::new("unshare")
+            .args(["--user", "--map-user=1000", "--map-group=1000"])
+            .arg(std::env::current_exe().unwrap())
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&again.stdout);
+        assert!(said.contains("ok. 1 passed"), "{said}");
+    }
+    is_root
+}
+
 fn changed(task: &TaskFolder) -> Vec<String> {
     let files = task.compare(|path| path.ends_with("secret")).unwrap();
     files.iter().map(|file| file.path.to_string_lossy().into_owned()).collect()

@@ -49,15 +49,7 @@ fn looking_around_and_ignored_files_are_no_work() {
 
 #[test]
 fn locked_folders_stop_neither_a_removal_nor_an_undo() {
-    if rustix::process::geteuid().is_root() {
-        // No mode stops root, so the test runs again as a plain user.
-        let again = Command::new("unshare")
-            .args(["--user", "--map-user=1000", "--map-group=1000"])
-            .arg(std::env::current_exe().unwrap())
-            .arg("locked_folders_stop_neither_a_removal_nor_an_undo")
-            .output()
-            .unwrap();
-        assert!(String::from_utf8_lossy(&again.stdout).contains("ok. 1 passed"), "{again:?}");
+    if ran_as_plain_user() {
         return;
     }
     let project = Project::new("mkdir -m 500 ../outside");
