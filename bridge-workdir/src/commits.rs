@@ -4,7 +4,7 @@
 //! names of the object files tell, and git need not run.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     ffi::OsString,
     fs, io,
     path::{Path, PathBuf},
@@ -35,22 +35,25 @@ pub fn git_dirs_with_work(record: &Path, copy: &Path) -> Vec<PathBuf> {
     let is_new = |object: io::Result<OsString>| !object.is_ok_and(|object| known.contains(&object));
     let has_work = |git_dir: &PathBuf| {
         let git_dir = copy.join(git_dir);
-        git_dir.symlink_metadata().is_ok() && objects(&git_dir).any(is_new)
+        // A link may have taken the place of a folder, and what it leads to is not the worktree's.
+        git_dir.canonicalize().is_ok_and(|real| real == git_dir) && objects(&git_dir).any(is_new)
     };
     folders(record).into_iter().map(|folder| folder.join(GIT)).filter(has_work).collect()
 }
 
-/// Moves each of `git_dirs` to the same path under `kept`.
+/// Moves each of `git_dirs` to the same path under `kept`, or none of them.
 pub fn keep(git_dirs: &[PathBuf], copy: &Dir, kept: &Path) -> io::Result<()> {
-    git_dirs.iter().try_for_each(|git_dir| {
-        let folder = kept.join(git_dir.parent().unwrap_or(git_dir));
-        fs::create_dir_all(&folder)?;
-        copy.rename(git_dir, &Dir::open_ambient_dir(folder, ambient_authority())?, GIT)
+    fs::create_dir_all(kept)?;
+    let to = Dir::open_ambient_dir(kept, ambient_authority())?;
+    git_dirs.iter().enumerate().try_for_each(|(moved, git_dir)| {
+        fs::create_dir_all(kept.join(git_dir.parent().unwrap_or(git_dir)))
+            .and_then(|()| copy.rename(git_dir, &to, git_dir))
+            .inspect_err(|_| git_dirs[..moved].iter().for_each(|back| _ = to.rename(back, copy, back)))
     })
 }
 
 /// The top of the worktree, the folders that it started with, and those that it had at its last comparison.
-fn folders(record: &Path) -> HashSet<PathBuf> {
+fn folders(record: &Path) -> BTreeSet<PathBuf> {
     let start = baseline::linked(record).map(|(start, _)| start.root).unwrap_or_default();
     let mut all = Vec::new();
     tree::differences(None, Some(&start), Path::new(""), &mut all);

@@ -71,3 +71,29 @@ fn locked_folders_stop_neither_a_removal_nor_an_undo() {
     done(task.undo());
     assert_eq!(sh(&project.root, "ls . c; stat -c %a c; chmod 755 c"), ".:\nc\n\nc:\nkept.log\n555\n");
 }
+
+#[test]
+fn a_repository_behind_a_link_is_not_the_worktrees() {
+    let project =
+        Project::new("mkdir -p vendor/lib ../other/lib; cd ../other; touch f lib/f; commit; cd lib; commit");
+    let other = project.temp.path().join("other");
+    let task = in_worktree(&project, &format!("rm -r vendor; ln -s {} vendor", other.display()));
+    assert!(changed(&task) == ["vendor"] && !task.has_commits());
+    assert_eq!(task.release_but_commits(), None);
+    assert!(!task.worktree().exists() && other.join(".git").exists());
+}
+
+#[test]
+fn commits_that_cannot_all_be_moved_all_stay() {
+    if ran_as_plain_user() {
+        return;
+    }
+    let project = Project::new("");
+    let script = "touch f; commit; for repo in a b c d e; do (mkdir $repo; cd $repo; touch f; commit); done; chmod 555 e";
+    let task = in_worktree(&project, script);
+    changed(&task);
+    sh(
+        &task.release_but_commits().unwrap(),
+        "for repo in . a b c d e; do test -d $repo/.git; done; chmod 755 e",
+    );
+}
