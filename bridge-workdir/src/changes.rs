@@ -108,22 +108,29 @@ impl Changes {
                 )
             };
             let (old, new) = (file(before), file(after));
-            let versions = [before, after].map(|node| node.map_or(Version::Absent, Node::version));
+            let mut versions = [before, after].map(|node| node.map_or(Version::Absent, Node::version));
+            let is_small = old.iter().chain(&new).all(|file| file.size <= MAX_DIFFED_BYTES);
+            let (may_show, mut new_bytes) = (is_small && !is_secret(&path), None);
+            if let Some(file) = new.filter(|file| file.hash.is_some()) {
+                // A background command may have been at it since the scan.
+                match scan::open(dir, &path) {
+                    Ok(open) if open.metadata()?.is_file() => new_bytes = Some(open.take(file.size)),
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        versions[1] = Version::Unreadable
+                    }
+                    Err(error) if !scan::is_gone(&error) => return Err(error.into()),
+                    _ => versions[1] = Version::Absent,
+                }
+            }
             // What could not be read was never copied, so the task did not delete it.
-            if is_copy && versions == [Version::Unreadable, Version::Absent] {
+            if versions[0] == versions[1] || (is_copy && versions == [Version::Unreadable, Version::Absent]) {
                 continue;
             }
-            let is_small = old.iter().chain(&new).all(|file| file.size <= MAX_DIFFED_BYTES);
-            let shown = is_small && !is_secret(&path) && !versions.contains(&Version::Unreadable);
-            let mut change = Change { path: path.clone().into(), versions, shown };
+            let shown = may_show && !versions.contains(&Version::Unreadable);
+            let mut change = Change { path: path.into(), versions, shown };
             let old_bytes = old.map(|file| pack.read(&file)).transpose()?.flatten();
             changes.keep(&mut change, 0, old_bytes.as_deref())?;
-            let readable = new.filter(|file| file.hash.is_some());
-            changes.keep(
-                &mut change,
-                1,
-                readable.map(|file| scan::open(dir, &path).map(|open| open.take(file.size))).transpose()?,
-            )?;
+            changes.keep(&mut change, 1, new_bytes)?;
             changes.list.push(change);
         }
         tree::save(&folder.join(LIST), &changes.list)?;

@@ -11,7 +11,7 @@ use std::{
 
 use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rayon::prelude::*;
-use rustix::fs::OFlags;
+use rustix::{fs::OFlags, io::Errno};
 
 use crate::{
     Error, Result,
@@ -84,12 +84,19 @@ pub fn scan(
     };
     // All is counted before anything is read, so that a folder past the limits is refused quickly.
     let mut root = scan.folder(top)?;
+    read_unread(dir, &mut root, pack)?;
+    Ok(Snapshot { outer_rules, root })
+}
+
+/// Reads the files that have no hash yet, and drops those that have vanished since they were listed.
+fn read_unread(dir: &Dir, root: &mut Tree, pack: Option<&std::fs::File>) -> Result<()> {
     let mut unread = Vec::new();
-    collect_unread(&mut root, Path::new(""), &mut unread);
+    collect_unread(root, Path::new(""), &mut unread);
     let pack =
         pack.map(|file| file.metadata().map(|found| (file, AtomicU64::new(found.len())))).transpose()?;
-    unread.par_chunks_mut(128).try_for_each(|files| read_files(dir, files, pack.as_ref()))?;
-    Ok(Snapshot { outer_rules, root })
+    let gone = unread.par_chunks_mut(128).map(|files| read_files(dir, files, pack.as_ref()));
+    gone.collect::<Result<Vec<_>>>()?.iter().flatten().for_each(|path| root.remove(path));
+    Ok(())
 }
 
 impl Scan<'_> {
@@ -182,7 +189,7 @@ impl Scan<'_> {
                 .map(|tree| Content::Folder(tree.into()))
         };
         let content = match content {
-            Err(Error::Io(error)) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(Error::Io(error)) if is_gone(&error) => return Ok(None),
             Err(Error::Io(error)) if error.kind() == io::ErrorKind::PermissionDenied => Content::Unreadable,
             other => other?,
         };
@@ -224,22 +231,25 @@ pub fn open(dir: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
     )
 }
 
+/// Whether `error` means that what was listed has been removed, or replaced by another kind of thing.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::ISDIR | Errno::LOOP))
+}
+
+/// Returns the paths of those that are gone.
 fn read_files(
     dir: &Dir,
     mut files: &mut [(PathBuf, &mut File)],
     pack: Option<&(&std::fs::File, AtomicU64)>,
-) -> Result<()> {
-    let mut batch = Vec::new();
+) -> Result<Vec<PathBuf>> {
+    let (mut batch, mut gone) = (Vec::new(), Vec::new());
     while !files.is_empty() {
         let mut count = 0;
         for (path, file) in files.iter_mut() {
             count += 1;
             match read_file(dir, path, file, &mut batch) {
-                Err(error)
-                    if !matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound) =>
-                {
-                    return Err(error.into());
-                }
+                Err(error) if is_gone(&error) => gone.push(path.clone()),
+                Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error.into()),
                 _ if batch.len() >= BATCH_BYTES => break,
                 _ => {}
             }
@@ -254,7 +264,7 @@ fn read_files(
         batch.clear();
         files = rest;
     }
-    Ok(())
+    Ok(gone)
 }
 
 /// A file that grows meanwhile is taken at the size that it had.
@@ -269,4 +279,26 @@ fn read_file(dir: &Dir, path: &Path, file: &mut File, batch: &mut Vec<u8>) -> io
     file.size = bytes.read_to_end(batch)? as u64;
     (file.hash, file.offset) = (Some(blake3::hash(&batch[start..])), Some(start as u64));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_vanish_before_they_are_read_are_dropped() {
+        let temp = tempfile::tempdir().unwrap();
+        let dir = Dir::open_ambient_dir(&temp, cap_std::ambient_authority()).unwrap();
+        dir.create_dir_all("d/folder")
+            .and(dir.write("d/kept", ""))
+            .and(dir.symlink("kept", "d/link"))
+            .unwrap();
+        let node = |name: &str, content| Node { name: name.into(), mode: 0, content };
+        let file = |name| node(name, Content::File(File { size: 1, stamp: None, hash: None, offset: None }));
+        let listed =
+            Tree { nodes: ["folder", "kept", "link", "removed"].map(file).into(), ..Tree::default() };
+        let mut root = Tree { nodes: vec![node("d", Content::Folder(listed.into()))], ..Tree::default() };
+        read_unread(&dir, &mut root, None).unwrap();
+        assert!(matches!(&root.nodes[0].tree().unwrap().nodes[..], [only] if only.name == "kept"));
+    }
 }

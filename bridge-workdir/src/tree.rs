@@ -71,6 +71,16 @@ impl Tree {
     pub fn get(&self, name: &std::ffi::OsStr) -> Option<&Node> {
         self.nodes.get(self.nodes.binary_search_by(|node| (*node.name).cmp(name)).ok()?)
     }
+
+    pub fn remove(&mut self, path: &Path) {
+        let mut names = path.iter();
+        let found = names.next().map(|name| self.nodes.binary_search_by(|node| (*node.name).cmp(name)));
+        let Some(Ok(index)) = found else { return };
+        match &mut self.nodes[index].content {
+            Content::Folder(tree) if names.as_path() != "" => tree.remove(names.as_path()),
+            _ => drop(self.nodes.remove(index)),
+        }
+    }
 }
 
 impl Node {

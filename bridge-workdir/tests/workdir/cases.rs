@@ -211,3 +211,21 @@ fn undo_writes_in_read_only_folders_and_leaves_their_modes_right() {
         sh(&project.root, "chmod -R u+w .");
     }
 }
+
+#[test]
+fn a_file_that_vanishes_during_the_comparison_is_absent() {
+    for vanish in ["rm d/new d/old", "rm -r d; touch d", "rm d/*; mkdir d/new; ln -s gone d/old"] {
+        let project = Project::new("mkdir d; echo 1 | tee a d/old");
+        let (before, task) = (list(&project.root), project.task(""));
+        task.begin().unwrap();
+        sh(&project.root, "echo 2 | tee a d/new d/old");
+        // This is asked after the scan, and first of `a`.
+        let files =
+            task.compare(|path| path.ends_with("a") && sh(&project.root, vanish) == "secret").unwrap();
+        let files: Vec<_> = files.iter().map(|file| (file.path.to_str().unwrap(), file.status)).collect();
+        assert_eq!(files, [("a", FileStatus::Modified), ("d/old", FileStatus::Deleted)], "{vanish}");
+        sh(&project.root, "rm -r d; mkdir d");
+        done(task.undo());
+        assert_eq!(list(&project.root), before);
+    }
+}
