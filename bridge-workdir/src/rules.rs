@@ -17,9 +17,19 @@ use crate::{
 /// The rules in force in one folder. Paths are absolute, as bytes.
 #[derive(Clone, Default)]
 pub struct Rules {
-    /// Outermost first: each matcher, and how much of a path its own folder takes up.
-    layers: Vec<(Arc<Gitignore>, usize)>,
+    /// Outermost first.
+    layers: Vec<Layer>,
     tracked: Option<Arc<Tracked>>,
+}
+
+/// The rules of one file.
+#[derive(Clone)]
+struct Layer {
+    matcher: Arc<Gitignore>,
+    /// How much of a path its own folder takes up.
+    folder_size: usize,
+    /// Whether a `!` in it overrules the layers before it.
+    overrules: bool,
 }
 
 /// Git does not ignore a file that it tracks. Asking which those are is put off until one is ignored.
@@ -59,17 +69,21 @@ impl Rules {
     }
 
     /// These rules and those of a file in the folder whose path has `folder_size` bytes.
-    pub fn with_file(mut self, folder_size: usize, text: &str) -> Self {
+    pub fn with_file(self, folder_size: usize, text: &str) -> Self {
+        self.with_layer(folder_size, text, true)
+    }
+
+    /// Likewise for a file that can only ignore more, so that it makes no old file look added.
+    pub fn with_late_file(self, folder_size: usize, text: &str) -> Self {
+        self.with_layer(folder_size, text, false)
+    }
+
+    fn with_layer(mut self, folder_size: usize, text: &str, overrules: bool) -> Self {
         let mut builder = GitignoreBuilder::new("");
         // Git passes over a pattern that it cannot read, too.
         text.lines().for_each(|line| drop(builder.add_line(None, line)));
-        self.layers.extend(
-            builder
-                .build()
-                .ok()
-                .filter(|rules| !rules.is_empty())
-                .map(|rules| (Arc::new(rules), folder_size)),
-        );
+        let matcher = builder.build().ok().filter(|matcher| !matcher.is_empty());
+        self.layers.extend(matcher.map(|matcher| Layer { matcher: matcher.into(), folder_size, overrules }));
         self
     }
 
@@ -85,11 +99,11 @@ impl Rules {
     }
 
     pub fn ignore(&self, path: &[u8], is_folder: bool) -> bool {
-        let verdict = self.layers.iter().rev().find_map(|(rules, folder_size)| {
+        let verdict = self.layers.iter().rev().find_map(|Layer { matcher, folder_size, overrules }| {
             let inside = path.get(*folder_size..).filter(|inside| !inside.is_empty())?;
             let found =
-                rules.matched(OsStr::from_bytes(inside.strip_prefix(b"/").unwrap_or(inside)), is_folder);
-            (!found.is_none()).then(|| found.is_ignore())
+                matcher.matched(OsStr::from_bytes(inside.strip_prefix(b"/").unwrap_or(inside)), is_folder);
+            (found.is_ignore() || (found.is_whitelist() && *overrules)).then(|| found.is_ignore())
         });
         verdict.unwrap_or(false)
     }

@@ -111,16 +111,19 @@ impl Scan<'_> {
         entries.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         let has = |name: &str| entries.binary_search_by(|entry| (*entry.0).cmp(name.as_ref())).is_ok();
 
-        let mut tree = Tree::default();
+        let own_rules = || {
+            let file = has(".gitignore").then(|| open(&level.dir, ".gitignore".as_ref()).ok()).flatten();
+            file.and_then(text_of)
+        };
+        let (mut tree, mut late_rules) = (Tree::default(), None);
         match (self.ignoring, level.earlier) {
             (Ignoring::AsEarlier, Some(earlier)) => {
-                (tree.rules, tree.is_repo) = (earlier.rules.clone(), earlier.is_repo)
+                (tree.rules, tree.is_repo) = (earlier.rules.clone(), earlier.is_repo);
+                // A folder that was empty is as good as new, but it may have had ignored files.
+                late_rules = earlier.nodes.is_empty().then(own_rules).flatten();
             }
             // A new folder has no earlier rules. It may have been moved here, with its ignored files.
-            (Ignoring::AsEarlier, None) => {
-                let file = has(".gitignore").then(|| open(&level.dir, ".gitignore".as_ref()).ok()).flatten();
-                tree.rules = file.and_then(text_of).unwrap_or_default();
-            }
+            (Ignoring::AsEarlier, None) => tree.rules = own_rules().unwrap_or_default(),
             (Ignoring::AsNow(git), _) => {
                 if let Some(repo) = has(".git").then(|| Repo::at(&level.path)).flatten() {
                     (tree.rules, tree.is_repo) = (rules::excludes(&repo) + "\n", true);
@@ -137,6 +140,9 @@ impl Scan<'_> {
         }
         if !tree.rules.is_empty() {
             level.rules = level.rules.with_file(level.path.as_os_str().len(), &tree.rules);
+        }
+        if let Some(text) = late_rules {
+            level.rules = level.rules.with_late_file(level.path.as_os_str().len(), &text);
         }
 
         let nodes = entries

@@ -229,3 +229,20 @@ fn a_file_that_vanishes_during_the_comparison_is_absent() {
         assert_eq!(list(&project.root), before);
     }
 }
+
+#[test]
+fn a_folder_that_was_empty_goes_by_its_own_new_rules_which_uncover_no_old_file() {
+    let script = r"printf 'node_modules\n*.log\n!kept.log\n!.env\n' >.gitignore
+        mkdir node_modules; touch node_modules/f a.log kept.log main.js";
+    for (setup, folder) in [
+        ("", ""),
+        ("git init -q", ""),
+        ("mkdir app; touch f", "app"),
+        ("git init -q; echo .env >.git/info/exclude; echo old >.env", ""),
+        ("echo .env >.gitignore; mkdir app; echo old >app/.env", "app"),
+    ] {
+        let (_, files) = Project::new(setup).run("", &format!("cd ./{folder}; {script}"));
+        let expected = [".gitignore", "kept.log", "main.js"].map(|name| Path::new(folder).join(name));
+        assert_eq!(files.iter().map(PathBuf::from).collect::<Vec<_>>(), expected, "{setup}");
+    }
+}
