@@ -19,7 +19,7 @@ use crate::{
     tree::{self, Version},
 };
 
-/// In a task's record: the objects that its worktree started with.
+/// In a task's record: the objects that its worktree started with. It is also the sign that it has one.
 pub const KNOWN: &str = "objects";
 const GIT: &str = ".git";
 

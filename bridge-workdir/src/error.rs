@@ -17,6 +17,9 @@ pub enum Error {
     /// The task has no snapshot, or a damaged one.
     #[error("the task has no usable snapshot")]
     NoSnapshot,
+    /// Someone deleted the worktree before its changes were recorded.
+    #[error("its worktree has been deleted")]
+    WorktreeGone,
     /// A tier cannot be enforced, for this reason.
     #[error("{0}")]
     NoSandbox(String),
@@ -33,6 +36,7 @@ impl Error {
             Self::NoGit => ("git-missing", "install git and restart the bridge"),
             Self::NoSandbox(_) => ("check-refused", "install bubblewrap, and let it make user namespaces"),
             Self::NoSnapshot => ("no-snapshot", "look at the folder itself"),
+            Self::WorktreeGone => ("worktree-gone", "discard the task with task_undo, and send it again"),
             Self::Git(_) | Self::Io(_) => ("io-error", "check the folder and the disk"),
         };
         Failure::new(code, what, folder.display(), self, fix)

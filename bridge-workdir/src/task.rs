@@ -109,15 +109,9 @@ impl TaskFolder {
 
     /// Records what has changed since the task began, in its worktree if it has one, and lists the files.
     /// Those that are secret are kept for undo, but are in no diff.
+    /// If someone has deleted the worktree, what was recorded last stands.
     pub fn compare(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Vec<FileChange>> {
-        let (before, pack) = baseline::linked(&self.record)?;
-        let is_copy = self.holder.exists();
-        let dir = open(&if is_copy { self.worktree() } else { self.source.clone() })?;
-        let after = scan(&dir, &self.source, &before, Ignoring::AsEarlier, None)?;
-        let changes = Changes::record(&self.record, (&before, &pack), (&after, &dir), is_copy, |path| {
-            is_secret(&self.source.join(path))
-        });
-        Ok(changes.inspect_err(|error| self.heal(error))?.files(&self.workdirs.git))
+        Ok(self.record_changes(is_secret)?.files(&self.workdirs.git))
     }
 
     /// Whether git has stored anything new in the worktree, such as a commit or a stash. No list of files shows that.
@@ -166,6 +160,20 @@ impl TaskFolder {
     /// The folder that has the task's version of each changed file.
     pub fn kept_files(&self) -> PathBuf {
         self.record.join(SIDES[1])
+    }
+
+    fn record_changes(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Changes> {
+        let is_copy = self.record.join(commits::KNOWN).try_exists()?;
+        if is_copy && !self.worktree().try_exists()? {
+            return Changes::load(&self.record).map_err(|_| Error::WorktreeGone);
+        }
+        let (before, pack) = baseline::linked(&self.record)?;
+        let dir = open(&if is_copy { self.worktree() } else { self.source.clone() })?;
+        let after = scan(&dir, &self.source, &before, Ignoring::AsEarlier, None)?;
+        let changes = Changes::record(&self.record, (&before, &pack), (&after, &dir), is_copy, |path| {
+            is_secret(&self.source.join(path))
+        });
+        changes.inspect_err(|error| self.heal(error))
     }
 
     fn snapshot(&self) -> Result<Dir> {

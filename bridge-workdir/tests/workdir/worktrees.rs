@@ -97,3 +97,23 @@ fn commits_that_cannot_all_be_moved_all_stay() {
         "for repo in . a b c d e; do test -d $repo/.git; done; chmod 755 e",
     );
 }
+
+#[test]
+fn a_deleted_worktree_leaves_the_recorded_changes_and_the_source_is_not_compared() {
+    for depth in [0, 1] {
+        let project = Project::new("echo 1 >f");
+        let delete =
+            |task: &TaskFolder| fs::remove_dir_all(task.worktree().ancestors().nth(depth).unwrap()).unwrap();
+        let unrecorded = in_worktree(&project, "echo task >f");
+        delete(&unrecorded);
+        assert!(matches!(unrecorded.compare(|_| false), Err(bridge_workdir::Error::WorktreeGone)));
+
+        let task = in_worktree(&project, "echo task >f");
+        changed(&task);
+        delete(&task);
+        sh(&project.root, "echo user >mine");
+        assert_eq!(changed(&task), ["f"]);
+        done(task.apply());
+        assert_eq!(sh(&project.root, "cat f mine"), "task\nuser\n");
+    }
+}
