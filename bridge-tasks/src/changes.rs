@@ -84,6 +84,8 @@ impl Tasks {
             let shared = &tasks.shared;
             // Calls that come together take turns, so only a task makes a folder busy.
             let _turn = shared.moving.lock().await;
+            // What this saves must last. It comes first, so that no sweep takes the task meanwhile.
+            shared.store.renew(id.clone()).await?;
             let mut record = tasks.finished(&id)?;
             if let Some(owner) = shared.owner_of(&record.order.cwd).filter(|_| apply) {
                 let why = format_args!("it went on in the worktree of {owner}");

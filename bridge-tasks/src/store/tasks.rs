@@ -41,6 +41,12 @@ impl Store {
         self.write(move |db| update(db, &record)).await
     }
 
+    /// Lets a finished task's time to live start again. The column serves only expiry; the record has the real end.
+    pub async fn renew(&self, id: TaskId) -> Result<(), Failure> {
+        let sql = "UPDATE tasks SET finished_at = ? WHERE id = ? AND finished_at IS NOT NULL";
+        self.write(move |db| run(db, sql, params![Timestamp::now().as_millisecond(), id.as_str()])).await
+    }
+
     pub async fn request_cancel(&self, id: TaskId) -> Result<(), Failure> {
         self.write(move |db| run(db, "UPDATE tasks SET cancel_requested = 1 WHERE id = ?", [id.as_str()]))
             .await
@@ -112,7 +118,7 @@ impl Store {
         Ok((total as usize, page))
     }
 
-    /// Deletes the tasks that ended, and forgets the sessions that were last used, before `cutoff`.
+    /// Deletes the tasks that ended or were renewed, and forgets the sessions that were last used, before `cutoff`.
     /// A task with an unapplied worktree stays. Returns the ids of those that are gone.
     pub async fn expire(&self, cutoff: Timestamp) -> Result<Vec<TaskId>, Failure> {
         self.write(move |db| {
@@ -162,7 +168,7 @@ fn update(db: &Connection, record: &Record) -> rusqlite::Result<()> {
         params![outcome, finished_at, record.live_worktree().is_some(), to_json(record)?, record.id.as_str()];
     run(
         db,
-        "UPDATE tasks SET outcome = ?, finished_at = ?, has_worktree = ?, record = ? WHERE id = ?",
+        "UPDATE tasks SET outcome = ?, finished_at = coalesce(finished_at, ?), has_worktree = ?, record = ? WHERE id = ?",
         values,
     )
 }
@@ -174,4 +180,31 @@ fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
 fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
     serde_json::from_str(row.get_ref(column)?.as_str_or_null()?.unwrap_or("null"))
         .map_err(|error| rusqlite::Error::FromSqlConversionFailure(column, Type::Text, error.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_renewed_task_outlives_one_that_ended_with_it() {
+        let (store, long_ago) = (Store::open(":memory:".as_ref()).unwrap(), Timestamp::UNIX_EPOCH);
+        for id in ["left", "renewed"] {
+            let order = json!({"cwd": "/app", "sandbox": "read-only", "sandbox_was_given": false, "fresh": false,
+                "budget": {"timeout_ms": 1}, "checks": [], "max_repairs": 0, "after": [], "isolated": false});
+            let record = json!({"id": id, "title": "", "created_at": long_ago, "order": order, "work": "Undone",
+                "end": {"at": long_ago, "status": "done"}});
+            let record: Record = serde_json::from_value(record).unwrap();
+            store.insert(record.clone(), Brief { task: String::new(), context: None }, None).await.unwrap();
+            store.finish(record.clone(), None, None, Vec::new()).await.unwrap();
+            if id == "renewed" {
+                store.renew(id.into()).await.unwrap();
+            }
+            store.update(record).await.unwrap();
+        }
+        assert_eq!(store.expire(Timestamp::from_second(1).unwrap()).await.unwrap(), ["left".into()]);
+        assert_eq!(store.expire(Timestamp::MAX).await.unwrap(), ["renewed".into()]);
+    }
 }
