@@ -6,7 +6,7 @@ use std::{
 };
 
 use bridge_core::{Failure, TaskId};
-use bridge_workdir::{DiffPage, Outcome};
+use bridge_workdir::{DiffPage, Outcome, Saved};
 
 use crate::{
     Tasks,
@@ -26,10 +26,10 @@ pub enum Moved {
         /// Where the worktree's `.git` now is, if the agent stored anything in it.
         commits: Option<PathBuf>,
     },
-    /// The worktree is gone.
+    /// The worktree is given up.
     Discarded {
-        /// The folder that keeps its changed files.
-        files: PathBuf,
+        /// Where its work is.
+        saved: Saved,
         /// Where its `.git` now is, if the agent stored anything in it.
         commits: Option<PathBuf>,
     },
@@ -86,7 +86,7 @@ impl Tasks {
             let _turn = shared.moving.lock().await;
             // What this saves must last. It comes first, so that no sweep takes the task meanwhile.
             shared.store.renew(id.clone()).await?;
-            let mut record = tasks.finished(&id)?;
+            let record = tasks.finished(&id)?;
             if let Some(owner) = shared.owner_of(&record.order.cwd).filter(|_| apply) {
                 let why = format_args!("it went on in the worktree of {owner}");
                 return Err(Failure::new(
@@ -131,35 +131,33 @@ impl Tasks {
                         "try again when it has ended",
                     )
                 })?;
+            if work == Work::Discarded {
+                let saved = shared.save_work(&record).await?;
+                let commits = tasks.settle(record, work, matches!(saved, Saved::Files(_))).await?;
+                return Ok(Moved::Discarded { saved, commits });
+            }
             // A later task may have gone on in the worktree.
             if record.work == Work::InWorktree {
-                let compared = shared.compare(&record).await;
-                if apply {
-                    compared.map(drop)?
-                }
+                shared.compare(&record).await?;
             }
-            let (in_thread, what) =
-                (folder.clone(), if apply { "cannot apply to" } else { "cannot undo in" });
-            let outcome = if work == Work::Discarded {
-                None
-            } else {
-                let outcome =
-                    blocking(move || if apply { in_thread.apply() } else { in_thread.undo() }).await;
-                Some(outcome.map_err(|error| error.about(what, &cwd))?)
+            let what = if apply { "cannot apply to" } else { "cannot undo in" };
+            let outcome = blocking(move || if apply { folder.apply() } else { folder.undo() }).await;
+            let outcome = outcome.map_err(|error| error.about(what, &cwd))?;
+            let commits = match outcome {
+                Outcome::Done { .. } => tasks.settle(record, work, true).await?,
+                Outcome::Conflicts(_) => None,
             };
-            let (files, mut commits) = (folder.kept_files(), None);
-            if !matches!(outcome, Some(Outcome::Conflicts(_))) {
-                tracing::info!(task = %id, ?work, "folder changed");
-                record.work = work;
-                shared.store.update(record).await?;
-                commits = blocking(move || folder.release_but_commits()).await;
-            }
-            Ok(match outcome {
-                Some(outcome) => Moved::Files { outcome, commits },
-                None => Moved::Discarded { files, commits },
-            })
+            Ok(Moved::Files { outcome, commits })
         };
         self.shared.unbroken(change).await
+    }
+
+    /// Stores where the task's changes now are. If its worktree may `go`, returns where that leaves its commits.
+    async fn settle(&self, record: Record, work: Work, go: bool) -> Result<Option<PathBuf>, Failure> {
+        tracing::info!(task = %record.id, ?work, "folder changed");
+        let folder = self.shared.folder_of(&record);
+        self.shared.store.update(Record { work, ..record }).await?;
+        Ok(if go { blocking(move || folder.release_but_commits()).await } else { None })
     }
 
     fn finished(&self, id: &TaskId) -> Result<Record, Failure> {

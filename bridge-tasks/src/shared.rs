@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use bridge_core::{Failure, Harness, SandboxMode, TaskId};
 use bridge_fs_jail::Jail;
 use bridge_sessions::History;
-use bridge_workdir::{FileChange, Sandbox, TaskFolder, Workdirs};
+use bridge_workdir::{FileChange, Sandbox, Saved, TaskFolder, Workdirs};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Settings, board::Board, record::Record, relay::Relay, store::Store};
@@ -66,6 +66,13 @@ impl Shared {
         let (folder, jail) = (self.folder_of(record), Arc::clone(&self.jail));
         let files = blocking(move || folder.compare(|path| jail.is_sensitive(path))).await;
         files.map_err(|error| error.about("cannot tell what changed in", record.order.folder()))
+    }
+
+    /// Saves what a task's worktree has by now.
+    pub async fn save_work(&self, record: &Record) -> Result<Saved, Failure> {
+        let (folder, jail) = (self.folder_of(record), Arc::clone(&self.jail));
+        let saved = blocking(move || folder.save_work(|path| jail.is_sensitive(path))).await;
+        saved.map_err(|error| error.about("cannot save the work in", record.order.folder()))
     }
 
     pub fn check_ceiling(&self, tier: SandboxMode) -> Result<(), Failure> {

@@ -28,6 +28,7 @@ const MAX_DIFFED_BYTES: u64 = 8 << 20;
 pub const SIDES: [&str; 2] = ["a", "b"];
 /// Holds another `a` and `b`, for files that are too large or too secret for a diff.
 const UNSHOWN: &str = "unshown";
+const GATHERED: &str = "discarded";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
@@ -88,6 +89,11 @@ impl Changes {
         Ok(Self { list: tree::load(&folder.join(LIST))?, folder: folder.to_owned() })
     }
 
+    pub fn forget(folder: &Path) {
+        let _ = fs::remove_file(folder.join(LIST));
+        SIDES.into_iter().chain([UNSHOWN]).for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
+    }
+
     /// Stores in `folder` how `dir`, whose snapshot is `after`, differs from `before`.
     pub fn record(
         folder: &Path,
@@ -96,8 +102,7 @@ impl Changes {
         is_copy: bool,
         is_secret: impl Fn(&Path) -> bool,
     ) -> Result<Self> {
-        let _ = fs::remove_file(folder.join(LIST));
-        SIDES.into_iter().chain([UNSHOWN]).for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
+        Self::forget(folder);
         let (mut changes, mut differences) =
             (Self { folder: folder.to_owned(), list: Vec::new() }, Vec::new());
         tree::differences(Some(&before.root), Some(&after.root), Path::new(""), &mut differences);
@@ -140,6 +145,24 @@ impl Changes {
     /// Where one side of a change is kept.
     pub fn copy_of(&self, change: &Change, side: usize) -> PathBuf {
         self.folder.join(if change.shown { "" } else { UNSHOWN }).join(SIDES[side]).join(&change.path)
+    }
+
+    /// Gives one side of a change, if that is a file or a link, a second name at its path under `folder`.
+    pub fn link_into(&self, folder: &Path, change: &Change, side: usize) -> io::Result<()> {
+        if !matches!(change.versions[side], Version::File { .. } | Version::Link(_)) {
+            return Ok(());
+        }
+        let link = folder.join(&change.path);
+        fs::create_dir_all(link.parent().unwrap_or(&link))?;
+        fs::hard_link(self.copy_of(change, side), link)
+    }
+
+    /// One folder with the task's version of each changed file, shown or not, if there is any.
+    pub fn gather(&self) -> io::Result<Option<PathBuf>> {
+        let folder = self.folder.join(GATHERED);
+        let _ = fs::remove_dir_all(&folder);
+        self.list.iter().try_for_each(|change| self.link_into(&folder, change, 1))?;
+        Ok(folder.exists().then_some(folder))
     }
 
     fn keep(&self, change: &mut Change, side: usize, bytes: Option<impl Read>) -> io::Result<()> {

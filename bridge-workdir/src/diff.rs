@@ -17,7 +17,6 @@ use crate::{
     Error, FileChange, Result,
     changes::{Change, Changes, SIDES},
     git::{self, Git},
-    tree::Version,
 };
 
 /// A page leaves room to spell each byte that is not UTF-8, and those of U+FFFD, as U+FFFD and two hex digits.
@@ -95,14 +94,8 @@ impl Changes {
     /// Another `a` and `b`, with only these changes.
     fn link_apart(&self, changes: &[&Change]) -> io::Result<TempDir> {
         let part = tempfile::tempdir_in(&self.folder)?;
-        for change in changes {
-            for (index, side) in SIDES.into_iter().enumerate() {
-                if matches!(change.versions[index], Version::File { .. } | Version::Link(_)) {
-                    let link = part.path().join(side).join(&change.path);
-                    fs::create_dir_all(link.parent().unwrap_or(&link))?;
-                    fs::hard_link(self.copy_of(change, index), link)?;
-                }
-            }
+        for (index, side) in SIDES.into_iter().enumerate() {
+            changes.iter().try_for_each(|change| self.link_into(&part.path().join(side), change, index))?;
         }
         Ok(part)
     }

@@ -41,7 +41,7 @@ pub use changes::{FileChange, FileStatus};
 pub use diff::DiffPage;
 pub use error::Error;
 pub use sandbox::{Ran, Sandbox};
-pub use task::{TaskFolder, Workdirs};
+pub use task::{Saved, TaskFolder, Workdirs};
 pub use transplant::{Conflict, Outcome};
 
 type Result<T> = std::result::Result<T, Error>;

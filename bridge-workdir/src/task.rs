@@ -11,12 +11,13 @@ use cap_std::{ambient_authority, fs::Dir};
 
 use crate::{
     DiffPage, Error, FileChange, Outcome, Result, baseline,
-    changes::{Changes, SIDES},
+    changes::{Change, Changes},
     commits,
     git::Git,
     remove::remove,
     scan::{Ignoring, scan},
     transplant::transplant,
+    tree::Version,
     worktree,
 };
 
@@ -36,6 +37,15 @@ pub struct TaskFolder {
     record: PathBuf,
     /// Holds its worktree, if it has one.
     holder: PathBuf,
+}
+
+/// Where the work of a discarded worktree is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Saved {
+    /// In a folder with its changed files, if it has any. The worktree can go.
+    Files(Option<PathBuf>),
+    /// In the worktree alone, which must stay: it is past the limits, or not all of it can be read.
+    Worktree(PathBuf),
 }
 
 impl Workdirs {
@@ -157,9 +167,22 @@ impl TaskFolder {
         transplant(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, 1)
     }
 
-    /// The folder that has the task's version of each changed file.
-    pub fn kept_files(&self) -> PathBuf {
-        self.record.join(SIDES[1])
+    /// Saves what a worktree has by now, ahead of its discarding.
+    pub fn save_work(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Saved> {
+        let (changes, copy) = (self.record_changes(is_secret), self.worktree());
+        let is_kept = |change: &Change| change.versions[1] != Version::Unreadable;
+        match changes {
+            Ok(changes) if changes.list.iter().all(is_kept) || !copy.exists() => {
+                Ok(Saved::Files(changes.gather()?))
+            }
+            Ok(_) => Ok(Saved::Worktree(copy)),
+            Err(Error::WorktreeGone) => Ok(Saved::Files(None)),
+            Err(_) => {
+                // An older record must not be applied later as if it were all.
+                Changes::forget(&self.record);
+                Ok(Saved::Worktree(copy))
+            }
+        }
     }
 
     fn record_changes(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Changes> {

@@ -232,6 +232,10 @@ async fn a_worktree_with_work_only_in_git_is_kept_and_one_with_only_ignored_file
         .await;
     assert_eq!(on(&bridge, "task_apply", &stashed).await["files"], 1);
     assert_eq!(fs::read_to_string(app.join("f")).unwrap(), "work\n");
+
+    let grown = run("echo work > new; truncate -s 3G big").await;
+    let discarded = on(&bridge, "task_undo", &grown).await;
+    assert!(Path::new(text(&discarded["savedTo"])).join("new").exists(), "{discarded}");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, sync::Arc};
 use bridge_core::{Failure, TaskId};
 use bridge_fs_jail::names;
 use bridge_tasks::Moved;
-use bridge_workdir::Outcome;
+use bridge_workdir::{Outcome, Saved};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -81,8 +81,14 @@ async fn task_undo(bridge: Arc<Bridge>, OfTask { task_id }: OfTask) -> Result<Va
 fn reply(id: &TaskId, moved: Moved, note: &str) -> Value {
     match moved {
         Moved::Nothing(why) => json!({"ok": true, "files": 0, "note": why}),
-        Moved::Discarded { files, commits } => {
-            json!({"ok": true, "discarded": true, "savedTo": files, "commitsSavedTo": commits, "note": "Its ignored files are gone."})
+        Moved::Discarded { saved, commits } => {
+            let (files, note) = match saved {
+                Saved::Files(files) => (files, "Its ignored files are gone."),
+                Saved::Worktree(copy) => {
+                    (Some(copy), "Its changes could not be copied, so savedTo is the whole worktree.")
+                }
+            };
+            json!({"ok": true, "discarded": true, "savedTo": files, "commitsSavedTo": commits, "note": note})
         }
         Moved::Files { outcome: Outcome::Done { files, saved }, commits } => {
             json!({"ok": true, "files": files, "savedTo": saved, "commitsSavedTo": commits, "note": note})

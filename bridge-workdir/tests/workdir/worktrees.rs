@@ -117,3 +117,32 @@ fn a_deleted_worktree_leaves_the_recorded_changes_and_the_source_is_not_compared
         assert_eq!(sh(&project.root, "cat f mine"), "task\nuser\n");
     }
 }
+
+#[test]
+fn a_discard_saves_every_changed_file_in_one_folder() {
+    let project = Project::new("echo 1 | tee gone same");
+    let is_secret = |path: &Path| path.ends_with("secret");
+    assert_eq!(in_worktree(&project, "rm gone").save_work(is_secret).unwrap(), Saved::Files(None));
+    let task =
+        in_worktree(&project, "rm gone; mkdir d; touch d/new d/secret; truncate -s 9M big; ln -s d link");
+    let Saved::Files(Some(saved)) = task.save_work(is_secret).unwrap() else { panic!() };
+    let mut expected = list(&task.worktree());
+    expected.remove(Path::new("same"));
+    task.release();
+    assert!(list(&saved) == expected);
+}
+
+#[test]
+fn a_discard_keeps_a_worktree_whose_work_cannot_be_copied() {
+    if ran_as_plain_user() {
+        return;
+    }
+    for later in ["truncate -s 3G big", "touch locked; chmod 0 locked"] {
+        let project = Project::new("");
+        let task = in_worktree(&project, "touch early");
+        changed(&task);
+        sh(&task.worktree(), later);
+        assert_eq!(task.save_work(|_| false).unwrap(), Saved::Worktree(task.worktree()));
+        assert!(!matches!(task.apply(), Ok(Outcome::Done { .. })), "{later}");
+    }
+}
