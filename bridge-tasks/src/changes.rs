@@ -57,15 +57,34 @@ impl Tasks {
             Ok((record, turn))
         };
         let (record, _turn) = self.shared.unbroken(refresh).await?;
+        let inside = match path {
+            Some(path) => self.locate(&record, path).await?,
+            None => PathBuf::new(),
+        };
         if matches!(record.work, Work::NotBegun | Work::Unchanged) {
             return Ok(DiffPage::default());
         }
         let (folder, cwd) = (self.shared.folder_of(&record), &record.order.cwd);
-        let path = path.unwrap_or(Path::new(""));
-        let inside = path.strip_prefix(cwd).or_else(|_| path.strip_prefix(".")).unwrap_or(path).to_owned();
         blocking(move || folder.diff(&inside, offset, room))
             .await
             .map_err(|error| error.about("cannot diff", cwd))
+    }
+
+    /// `path` from the task's folder, which is also where a relative one starts.
+    async fn locate(&self, record: &Record, path: &Path) -> Result<PathBuf, Failure> {
+        let (folder, cwd) = (self.shared.folder_of(record), &record.order.cwd);
+        let whole =
+            if path.starts_with("~") { self.shared.jail.folders().expand(path) } else { cwd.join(path) };
+        blocking(move || folder.locate(&whole)).await.ok_or_else(|| {
+            let why = format_args!("it is outside the task's folder, {}", cwd.display());
+            Failure::new(
+                "invalid-argument",
+                "cannot diff",
+                path.display(),
+                why,
+                "give a path from the task's files",
+            )
+        })
     }
 
     /// Brings a worktree's changes into the task's folder, all or nothing.

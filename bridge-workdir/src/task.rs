@@ -151,6 +151,27 @@ impl TaskFolder {
         self.remove_worktree();
     }
 
+    /// The path from the task's folder that the absolute `path` means, if it lies there or in the worktree. Links are
+    /// followed only until it names a change, since the task may have made or replaced them.
+    pub fn locate(&self, path: &Path) -> Option<PathBuf> {
+        let inside = |above: &Path| {
+            let real = above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?);
+            let rest =
+                real.strip_prefix(self.worktree()).or_else(|_| real.strip_prefix(&self.source)).ok()?;
+            rest.iter().all(|name| name != "..").then(|| rest.to_owned())
+        };
+        let list = Changes::load(&self.record).map(|changes| changes.list).unwrap_or_default();
+        let is_changed = |rest: &PathBuf| list.iter().any(|change| Path::new(&change.path).starts_with(rest));
+        let spellings: Vec<_> = path.ancestors().filter(|above| above.exists()).map(inside).collect();
+        spellings
+            .iter()
+            .rev()
+            .flatten()
+            .find(|rest| is_changed(rest))
+            .or(spellings.first()?.as_ref())
+            .cloned()
+    }
+
     /// The recorded changes at or under the relative `path`, from the byte `offset` on, within a
     /// [size](bridge_core::text::size) of `room`.
     pub fn diff(&self, path: &Path, offset: u64, room: usize) -> Result<DiffPage> {

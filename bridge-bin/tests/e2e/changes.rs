@@ -54,6 +54,13 @@ async fn files_and_undo_cover_the_task_alone() {
     assert_eq!(paths(&first), ["crlf", "run", "untracked", "新 a"]);
     let diff = on(&bridge, "task_diff", &first).await;
     assert!(text(&diff["diff"]).contains("+new") && !text(&diff["diff"]).contains("dirty"), "{diff}");
+    std::os::unix::fs::symlink(&app, scratch.home().join("link")).unwrap();
+    let diff_of =
+        async |path| bridge.call("task_diff", json!({"taskId": first["taskId"], "path": path})).await;
+    for path in ["crlf", "~/link/crlf"] {
+        assert_eq!(text(&diff_of(path).await["diff"]).matches("diff --git").count(), 1, "{path}");
+    }
+    assert_failure(&diff_of("../other").await, "invalid-argument", "outside the task's folder");
 
     let running = submit(&bridge, task(&app, [Step::say("Late.").after_gate("busy")], json!({}))).await;
     scratch.model().wait_for_gate("busy").await;

@@ -146,3 +146,29 @@ fn a_discard_keeps_a_worktree_whose_work_cannot_be_copied() {
         assert!(!matches!(task.apply(), Ok(Outcome::Done { .. })), "{later}");
     }
 }
+
+#[test]
+fn a_path_is_located_however_it_is_spelled() {
+    let project = Project::new("mkdir d real; touch d/f real/f same; ln -s real cur; ln -s project ../alias");
+    let task = in_worktree(&project, "echo 1 >real/f; rm -r d; ln -s real d; ln -s / out");
+    changed(&task);
+    let locate = |path: PathBuf| task.locate(&path).map(|rest| rest.to_str().unwrap().to_owned());
+    for top in [project.root.clone(), project.temp.path().join("alias"), task.worktree()] {
+        for (path, expected) in [
+            ("./real/f", Some("real/f")),
+            ("cur/f", Some("real/f")),
+            ("../project/real/f", Some("real/f")),
+            ("d/f", Some("d/f")),
+            ("out", Some("out")),
+            ("same", Some("same")),
+            ("never/was", Some("never/was")),
+            (".", Some("")),
+            ("..", None),
+            ("never/../../other", None),
+        ] {
+            assert_eq!(locate(top.join(path)).as_deref(), expected, "{top:?} {path}");
+        }
+    }
+    task.release();
+    assert_eq!(locate(task.worktree().join("real/f")).unwrap(), "real/f");
+}
