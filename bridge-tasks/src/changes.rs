@@ -9,9 +9,8 @@ use bridge_core::{Failure, TaskId};
 use bridge_workdir::{DiffPage, Outcome, Saved};
 
 use crate::{
-    Tasks,
+    Tasks, bounds,
     record::{Record, Work},
-    request,
     shared::blocking,
     waits::not_found,
 };
@@ -137,7 +136,7 @@ impl Tasks {
             };
             let (folder, cwd) = (shared.folder_of(&record), record.order.cwd.clone());
             let source =
-                (work != Work::Discarded).then(|| request::task_folder(shared, Some(&cwd))).transpose()?;
+                (work != Work::Discarded).then(|| bounds::task_folder(shared, Some(&cwd))).transpose()?;
             let folders = source.into_iter().chain(record.order.worktree.clone()).collect();
             // Even a queued task needs the worktree, which is about to go.
             let _held =

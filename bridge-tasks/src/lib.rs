@@ -7,6 +7,7 @@
 mod account;
 mod answers;
 mod board;
+mod bounds;
 mod changes;
 mod offshoots;
 mod policy;
@@ -36,12 +37,13 @@ use serde::{Deserialize, Serialize};
 
 pub use account::Account;
 pub use answers::Answered;
+pub use bounds::refusal;
 pub use changes::Moved;
 pub use policy::Policy;
 pub use pool::{choose_model, choose_preset};
 pub use relay::{Pending, PendingId};
 pub use report::{ChangedFile, Check, Report, ToolCall};
-pub use request::{TaskRequest, refusal};
+pub use request::TaskRequest;
 pub use shared::{blocking, promptly};
 pub use task::{Activity, LocalTime, Progress, Status, Task};
 pub use tasks::{Load, Tasks};

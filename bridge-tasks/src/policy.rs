@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use bridge_core::{EventKind, Failure, HarnessError, SandboxMode, SessionId, harness::Presets};
 use serde::Serialize;
 
-use crate::{AUDIT, Tasks, pool, promptly, request};
+use crate::{AUDIT, Tasks, bounds, pool, promptly};
 
 /// Every session opens with its permission preset, tier and approval policy, at `seq` 0 to 2.
 const LAST_OPENING_SEQ: u64 = 2;
@@ -58,7 +58,7 @@ impl Tasks {
         let state = promptly(self.shared.harness.inspect(&session)).await?;
         let task = self.shared.board.user_of(&session);
         if state.sandbox < Some(tier) && tier != SandboxMode::ReadOnly {
-            request::task_folder(&self.shared, Some(&state.cwd))?;
+            bounds::task_folder(&self.shared, Some(&state.cwd))?;
             task.iter().try_for_each(|task| self.shared.board.make_writer(task)).map_err(|other| {
                 let why = format_args!("{other} is running there, and a writer needs the folder to itself");
                 Failure::new("busy", "folder in use", state.cwd.display(), why, "try again when it has ended")

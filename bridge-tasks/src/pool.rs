@@ -7,8 +7,8 @@ use bridge_core::{
 use futures::StreamExt;
 
 use crate::{
+    bounds,
     record::{Order, Record, Seat},
-    request,
     runner::Setback,
     shared::Shared,
     store::Pooled,
@@ -18,7 +18,7 @@ use crate::{
 /// A session that has been checked against the task, followed from its present end.
 pub async fn seat(shared: &Shared, record: &Record) -> Result<(Seat, Following), Setback> {
     let order = &record.order;
-    request::check_order(shared, order)?;
+    bounds::check_order(shared, order)?;
     let (session, pool_key, following) = match &order.named_session {
         Some(session) => named(shared, order, session).await?,
         None => pooled_or_new(shared, record).await?,
@@ -48,7 +48,7 @@ async fn named(shared: &Shared, order: &Order, session: &SessionId) -> Result<Fo
         {}
         following = follow().await?;
     }
-    request::check_session(order, session, &following.state)?;
+    bounds::check_session(order, session, &following.state)?;
     if let Some(model) = &order.model {
         let model =
             choose_model(&shared.harness.models().await?, shared.settings.provider.as_deref(), Some(model))?;

@@ -14,7 +14,10 @@ pub struct Record {
     pub title: String,
     pub created_at: Timestamp,
     pub order: Order,
+    /// What its time budget counts from: its start, moved on by each pause.
     pub started_at: Option<Timestamp>,
+    /// When a stop of the bridge ended its Harness, until it goes on.
+    pub paused_at: Option<Timestamp>,
     pub seat: Option<Seat>,
     pub work: Work,
     pub end: Option<End>,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{Failure, Harness, TaskId};
+use bridge_core::{Failure, Harness, TaskId, harness::HarnessMode};
 use bridge_fs_jail::{Folders, Jail};
 use bridge_sessions::History;
 use bridge_workdir::{Sandbox, Workdirs};
@@ -192,6 +192,12 @@ impl Tasks {
         self.shared.stopping.cancel();
         self.shared.workers.close();
         self.shared.workers.wait().await;
+        // An attached Harness works on, so its tasks' time goes on too.
+        if self.shared.harness.status().mode == HarnessMode::Managed
+            && let Err(failure) = self.shared.store.pause_started().await
+        {
+            tracing::warn!(%failure, "cannot pause the tasks' time budgets");
+        }
     }
 
     /// The task that an earlier request with this key made.

@@ -13,7 +13,7 @@ const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 /// How long to leave a Harness alone that a person is working in.
 const RECYCLE_RETRY: Duration = Duration::from_secs(60);
 
-/// Deletes what ended longer ago than `taskTtlMs`.
+/// Deletes what ended, or was last applied or undone, longer ago than `taskTtlMs`.
 pub async fn expire(shared: Arc<Shared>) {
     let ttl = shared.settings.task_ttl;
     loop {

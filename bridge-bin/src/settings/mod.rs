@@ -76,7 +76,7 @@ pub struct Settings {
     /// How many tasks may be unfinished.
     #[serde(deserialize_with = "number")]
     pub max_queue: NonZeroUsize,
-    /// How long a finished task is kept. One with an unapplied worktree stays.
+    /// How long a task is kept after its end, or its last apply or undo. One with an unapplied worktree stays.
     #[serde(deserialize_with = "number")]
     pub task_ttl_ms: NonZeroU64,
     /// The default wait of `agent_run` and `task_wait`, at most an hour.

@@ -73,7 +73,8 @@ async fn files_and_undo_cover_the_task_alone() {
     let second = done(&bridge, edit()).await;
     fs::write(app.join("crlf"), "later\n").unwrap();
     let edited = state(&scratch, &app);
-    assert_eq!(on(&bridge, "task_undo", &second).await["conflicts"][0]["path"], "crlf");
+    let undo = ["call", "task_undo", &json!({"taskId": second["taskId"]}).to_string()];
+    assert_eq!(crate::shell::cli(&bridge, &undo).await.json()["conflicts"][0]["path"], "crlf");
     assert_eq!(state(&scratch, &app), edited);
 
     let large = scratch.project("large");

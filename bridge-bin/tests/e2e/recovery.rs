@@ -123,3 +123,27 @@ async fn a_task_goes_on_in_its_session_after_harness_is_killed_but_not_for_ever(
     );
     assert!(!app.join("allowed").exists());
 }
+
+#[tokio::test]
+async fn a_night_with_the_bridge_stopped_spends_no_budget() {
+    let scratch = Scratch::new();
+    let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let id = submit(&bridge, task(&app, [Step::say("Morning.").after_gate("night")], json!({}))).await;
+    scratch.model().wait_for_gate("night").await;
+    bridge.stop().await;
+
+    let earlier = |time| format!("'$.{time}', strftime('%FT%TZ', record ->> '{time}', '-12 hours')");
+    let night = format!(
+        "UPDATE tasks SET record = json_set(record, {}, {})",
+        earlier("started_at"),
+        earlier("paused_at")
+    );
+    let store = rusqlite::Connection::open(bridge.state_dir().join("tasks.db")).unwrap();
+    assert_eq!(store.execute(&format!("{night} WHERE unixepoch(record ->> 'paused_at') > 0"), []), Ok(1));
+    drop(store);
+
+    scratch.model().open_gate("night");
+    bridge.restart().await;
+    let ended = settled(&bridge, &id).await;
+    assert_eq!(ended["status"], "done", "{ended}");
+}

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bridge_core::{Failure, harness::Delivery};
 
 use super::{Runner, Setback, line::Line};
-use crate::{Check, prompt, request, turns::REPAIR_MARK, verdict};
+use crate::{Check, bounds, prompt, turns::REPAIR_MARK, verdict};
 
 impl Runner {
     /// Runs the checks of a quiet task. Returns false if the task goes on instead of ending.
@@ -16,7 +16,7 @@ impl Runner {
         }
         self.checks.clear();
         let (shared, order) = (Arc::clone(&self.shared), self.record.order.clone());
-        request::check_order(&shared, &order)?;
+        bounds::check_order(&shared, &order)?;
         for command in &order.checks {
             self.controls.show_check();
             let run =

@@ -3,7 +3,7 @@
 use bridge_core::Failure;
 
 use super::Runner;
-use crate::{record::Work, report::Evidence, request, shared::blocking};
+use crate::{bounds, record::Work, report::Evidence, shared::blocking};
 
 impl Runner {
     /// Takes the first snapshot, or makes the worktree. Once a prompt may have gone out, that is never redone.
@@ -11,7 +11,7 @@ impl Runner {
         if self.record.seat.is_some() {
             return Ok(());
         }
-        request::check_order(&self.shared, &self.record.order)?;
+        bounds::check_order(&self.shared, &self.record.order)?;
         let (folder, cwd) = (self.shared.folder_of(&self.record), &self.record.order.cwd);
         if self.record.order.isolated {
             let worktree = folder.worktree();

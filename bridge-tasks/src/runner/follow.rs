@@ -8,7 +8,7 @@ use super::{
     Runner, Setback,
     line::{Line, STALL},
 };
-use crate::{pool, prompt, request, turns::RESUME_MARK};
+use crate::{bounds, pool, prompt, turns::RESUME_MARK};
 
 /// How often a task that a Harness crash cut short is taken up again.
 const MAX_RESUMES: usize = 2;
@@ -131,8 +131,8 @@ impl Runner {
     }
 
     pub(super) async fn check_session(&self, line: &mut Line) -> Result<(), Setback> {
-        request::check_order(&self.shared, &self.record.order)?;
+        bounds::check_order(&self.shared, &self.record.order)?;
         let state = self.shared.harness.inspect(&line.session).await?;
-        Ok(request::check_session(&self.record.order, &line.session, &state)?)
+        Ok(bounds::check_session(&self.record.order, &line.session, &state)?)
     }
 }

@@ -87,8 +87,7 @@ impl Runner {
         self.await_dependencies().await?;
         self.controls.admitted().await?;
         self.confirm_dependencies()?;
-        let started_at = *self.record.started_at.get_or_insert_with(Timestamp::now);
-        self.controls.set_budget(self.record.order.budget, started_at);
+        self.start_clock().await;
         self.prepare_folder().await?;
         let (mut fruitless, mut reached) = (0, 0);
         loop {
@@ -108,6 +107,20 @@ impl Runner {
             tracing::info!(task = %self.record.id, cause, "lost the session; looking again");
             tokio::time::sleep(Duration::from_millis(50) * fruitless).await;
         }
+    }
+
+    /// Starts the time budget, or lets it go on from where a stop of the bridge paused it.
+    async fn start_clock(&mut self) {
+        let now = Timestamp::now();
+        let mut started_at = *self.record.started_at.get_or_insert(now);
+        if let Some(paused_at) = self.record.paused_at.take() {
+            started_at += now.duration_since(paused_at.min(now));
+            self.record.started_at = Some(started_at);
+            if let Err(failure) = self.shared.store.update(self.record.clone()).await {
+                tracing::warn!(task = %self.record.id, %failure, "cannot store the end of a pause");
+            }
+        }
+        self.controls.set_budget(self.record.order.budget, started_at);
     }
 
     async fn finish(mut self, outcome: Result<(), Failure>) {

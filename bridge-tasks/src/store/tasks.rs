@@ -47,6 +47,13 @@ impl Store {
         self.write(move |db| run(db, sql, params![Timestamp::now().as_millisecond(), id.as_str()])).await
     }
 
+    /// Sets `paused_at` for the tasks that have started.
+    pub async fn pause_started(&self) -> Result<(), Failure> {
+        let sql = "UPDATE tasks SET record = json_set(record, '$.paused_at', ?)
+            WHERE finished_at IS NULL AND record ->> 'started_at' IS NOT NULL AND record ->> 'paused_at' IS NULL";
+        self.write(move |db| run(db, sql, [Timestamp::now().to_string()])).await
+    }
+
     pub async fn request_cancel(&self, id: TaskId) -> Result<(), Failure> {
         self.write(move |db| run(db, "UPDATE tasks SET cancel_requested = 1 WHERE id = ?", [id.as_str()]))
             .await
