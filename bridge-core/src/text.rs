@@ -14,21 +14,26 @@ fn escaped_size(c: char) -> usize {
     }
 }
 
-/// What a character takes up in JSON that is itself sent as a JSON string.
-pub fn twice_escaped_size(c: char) -> usize {
-    match (c, escaped_size(c)) {
-        (_, 1) => 1,
-        ('"' | '\\', _) => 4,
-        (_, once) => once + 1,
-    }
-}
-
 /// The size of `text` once it is escaped for JSON.
 pub fn size(text: &str) -> usize {
+    size_with(text, [1, 1, 5])
+}
+
+/// The size of `text` in JSON that is itself sent as a JSON string.
+pub fn twice_escaped_size(text: &str) -> usize {
+    size_with(text, [3, 2, 6])
+}
+
+/// Counts characters, and this much more for a quote or backslash, a control with a short escape, and any other.
+#[inline]
+fn size_with(text: &str, [for_quote, for_short, for_long]: [u16; 3]) -> usize {
     // By bytes, in narrow sums, which the compiler does many at a time.
     let of_byte = |byte: &u8| {
-        let short = matches!(byte, b'"' | b'\\' | b'\n' | b'\r' | b'\t');
-        u16::from(byte & 0xC0 != 0x80) + u16::from(short) + 5 * u16::from(*byte < 0x20 && !short)
+        let (quote, short) = (matches!(byte, b'"' | b'\\'), matches!(byte, b'\n' | b'\r' | b'\t'));
+        u16::from(byte & 0xC0 != 0x80)
+            + for_quote * u16::from(quote)
+            + for_short * u16::from(short)
+            + for_long * u16::from(*byte < 0x20 && !short)
     };
     text.as_bytes()
         .chunks(4096)
@@ -100,6 +105,17 @@ mod tests {
     #[test]
     fn short_text_is_whole() {
         assert_eq!(cut("汉字", 2), "汉字");
+    }
+
+    #[test]
+    fn sizes_are_those_of_the_json() {
+        let text = "a汉\"\\\n\r\t\u{1}".repeat(1000);
+        let once = serde_json::to_string(&text).unwrap();
+        let twice = serde_json::to_string(&once).unwrap();
+        assert_eq!(
+            (size(&text), twice_escaped_size(&text)),
+            (once.chars().count() - 2, twice.chars().count() - 6)
+        );
     }
 
     #[test]

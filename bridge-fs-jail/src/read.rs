@@ -33,14 +33,19 @@ pub struct PageRequest {
     pub lines: usize,
     /// The most that it may cost. It always has at least one character.
     pub room: usize,
-    /// What a character costs, at least 1. The cost of `'\n'` is that of each line itself.
-    pub cost: fn(char) -> usize,
+    /// What text costs: the sum over its characters, each at least 1. The cost of `"\n"` is that of each line itself.
+    pub cost: fn(&str) -> usize,
 }
 
 impl Default for PageRequest {
     /// The first 400 lines, within 30,000 characters.
     fn default() -> Self {
-        Self { start: Position { line: 1, column: 1 }, lines: 400, room: 30_000, cost: |_| 1 }
+        Self {
+            start: Position { line: 1, column: 1 },
+            lines: 400,
+            room: 30_000,
+            cost: |text| text.chars().count(),
+        }
     }
 }
 
@@ -172,7 +177,7 @@ fn split(window: &[u8], request: PageRequest) -> Result<(Vec<String>, Option<Pos
     if memchr(0, window).is_some() {
         return Err(ErrorKind::Binary);
     }
-    let (mut lines, mut room) = (Vec::new(), request.room);
+    let (mut lines, mut room, line_cost) = (Vec::new(), request.room, (request.cost)("\n"));
     for (line, bytes) in (request.start.line.max(1)..).zip(window.split_inclusive(|byte| *byte == b'\n')) {
         if lines.len() >= request.lines.max(1) {
             return Ok((lines, Some(Position { line, column: 1 })));
@@ -180,13 +185,16 @@ fn split(window: &[u8], request: PageRequest) -> Result<(Vec<String>, Option<Pos
         let bytes = bytes.strip_suffix(b"\n").unwrap_or(bytes);
         // The window may end inside a character, but only beyond what fits.
         let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let mut cost = (request.cost)('\n');
-        let overflow = valid.char_indices().find(|(at, c)| {
-            cost += (request.cost)(*c);
-            cost > room && *at > 0
-        });
-        match overflow {
-            _ if cost > room && !lines.is_empty() => return Ok((lines, Some(Position { line, column: 1 }))),
+        let cost = line_cost + (request.cost)(valid);
+        if cost > room && !lines.is_empty() {
+            return Ok((lines, Some(Position { line, column: 1 })));
+        }
+        let mut used = line_cost;
+        let is_past_room = |&(at, c): &(usize, char)| {
+            used += (request.cost)(&valid[at..at + c.len_utf8()]);
+            used > room && at > 0
+        };
+        match (cost > room).then(|| valid.char_indices().find(is_past_room)).flatten() {
             Some((end, _)) => {
                 let column = request.start.column.max(1) + valid[..end].chars().count() as u64;
                 return Ok((vec![valid[..end].to_owned()], Some(Position { line, column })));

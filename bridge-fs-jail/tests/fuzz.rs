@@ -69,7 +69,7 @@ fn fuzz_pages() {
     proptest!(config(), |(bom in select(STARTS), text in spliced(TEXT, 20), [line, column, lines, room] in numbers)| {
         fs::write(home.path().join("root/file"), [bom, &text].concat()).unwrap();
         let start = Position { line, column };
-        let request = PageRequest { start, lines: lines as usize, room: room as usize, cost: char::len_utf8 };
+        let request = PageRequest { start, lines: lines as usize, room: room as usize, cost: str::len };
         if let Ok(page) = jail.read("file".as_ref(), request) {
             prop_assert!(page.lines.iter().all(|line| !line.contains(['\r', '\n', '\0'])), "{page:?}");
         }

@@ -64,7 +64,7 @@ struct Read {
 async fn fs_read(bridge: Arc<Bridge>, call: Read) -> Result<Value, Failure> {
     let [line, column] = [call.offset, call.column].map(|given| given.unwrap_or(1).max(1));
     // The client escapes the reply once more.
-    let cost = |c| if c == '\n' { LINE_COST } else { text::twice_escaped_size(c) };
+    let cost = |part: &str| if part == "\n" { LINE_COST } else { text::twice_escaped_size(part) };
     let lines = call.limit.unwrap_or(400).clamp(1, 2000);
     let request = PageRequest { start: Position { line, column }, lines, room: ITEMS_SIZE, cost };
     let read = move |jail: &Jail| jail.read(&names::parse(&call.path), request);
@@ -75,7 +75,7 @@ async fn fs_read(bridge: Arc<Bridge>, call: Read) -> Result<Value, Failure> {
         in_jail(bridge, read).await
     }?;
     let next_column = page.next.map(|next| next.column).filter(|column| *column > 1);
-    let mut content = String::new();
+    let mut content = String::with_capacity(page.lines.iter().map(|text| text.len() + LINE_COST).sum());
     for (number, text) in (line..).zip(&page.lines) {
         let _ = write!(content, "{}{number}\t{text}", if number > line { "\n" } else { "" });
     }
