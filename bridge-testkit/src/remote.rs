@@ -45,6 +45,8 @@ impl Remote {
         let http = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
+            // Node closes a connection after 5 idle seconds, which would race with a call.
+            .pool_idle_timeout(std::time::Duration::from_secs(1))
             .build()
             .unwrap();
         let login = within("the login", http.get(link).send()).await.expect("Harness answers the login");

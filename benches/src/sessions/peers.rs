@@ -110,8 +110,12 @@ async fn rg(corpus: &Corpus, query: &Query) -> f64 {
 
 /// Calls Harness with no time limit, since a first search can outlast the kit's.
 async fn patient_client(dsh: &Dsh) -> impl AsyncFn(&str, Value) -> Value + use<> {
-    let http =
-        reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let http = reqwest::Client::builder()
+        .no_proxy()
+        .pool_idle_timeout(std::time::Duration::from_secs(1))
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap();
     let login = http.get(dsh.link()).send().await.unwrap();
     let cookie = login.headers()[SET_COOKIE].to_str().unwrap().split(';').next().unwrap().to_owned();
     async move |method, args| {

@@ -63,8 +63,15 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     let served = async {
         let bridge = wiring::bridge(&config, jail, harness.clone(), hidden_env)?;
         let tasks = bridge.tasks.clone();
-        let private = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0))?;
-        state.publish(&Record { pid: std::process::id(), url: url.clone(), fingerprint })?;
+        let record = Record { pid: std::process::id(), url: url.clone(), fingerprint };
+        let bound = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0));
+        let private = match bound.and_then(|private| state.publish(&record).map(|()| private)) {
+            Ok(private) => private,
+            Err(failure) => {
+                tasks.shutdown().await;
+                return Err(failure);
+            }
+        };
         let server = Server::start(bridge, lineage, private, port.map(|port| (port.listener, port.access)));
         tracing::info!("listening on {}", url.as_deref().unwrap_or("the private socket only"));
 
