@@ -51,7 +51,7 @@ impl Tasks {
             let record = tasks.finished(&task)?;
             // A later task may have gone on in the worktree, and the diff must show what an apply would bring.
             if record.work == Work::InWorktree && offset == 0 {
-                tasks.shared.compare(&record).await?;
+                tasks.shared.refresh(&record).await?;
             }
             Ok((record, turn))
         };
@@ -156,7 +156,7 @@ impl Tasks {
             }
             // A later task may have gone on in the worktree.
             if record.work == Work::InWorktree {
-                shared.compare(&record).await?;
+                shared.refresh(&record).await?;
             }
             let what = if apply { "cannot apply to" } else { "cannot undo in" };
             let outcome = blocking(move || if apply { folder.apply() } else { folder.undo() }).await;

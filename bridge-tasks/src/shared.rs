@@ -10,6 +10,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Settings, board::Board, record::Record, relay::Relay, store::Store};
 
+const CANNOT_COMPARE: &str = "cannot tell what changed in";
+
 pub struct Shared {
     pub settings: Settings,
     pub jail: Arc<Jail>,
@@ -61,18 +63,33 @@ impl Shared {
         guests.into_iter().next().map(|task| task.task_id)
     }
 
-    /// Records what a task has changed by now.
+    /// Records what a task has changed by now, and lists the files.
     pub async fn compare(&self, record: &Record) -> Result<Vec<FileChange>, Failure> {
-        let (folder, jail) = (self.folder_of(record), Arc::clone(&self.jail));
-        let files = blocking(move || folder.compare(|path| jail.is_sensitive(path))).await;
-        files.map_err(|error| error.about("cannot tell what changed in", record.order.folder()))
+        self.look(record, CANNOT_COMPARE, |folder, is_secret| folder.compare(is_secret)).await
+    }
+
+    /// Only records it.
+    pub async fn refresh(&self, record: &Record) -> Result<(), Failure> {
+        self.look(record, CANNOT_COMPARE, |folder, is_secret| folder.refresh(is_secret)).await
     }
 
     /// Saves what a task's worktree has by now.
     pub async fn save_work(&self, record: &Record) -> Result<Saved, Failure> {
+        self.look(record, "cannot save the work in", |folder, is_secret| folder.save_work(is_secret)).await
+    }
+
+    /// Runs `look` on a task's folder, off the async thread and with the jail's rule on secret names.
+    async fn look<T: Send + 'static>(
+        &self,
+        record: &Record,
+        what: &str,
+        look: impl FnOnce(&TaskFolder, &dyn Fn(&Path) -> bool) -> Result<T, bridge_workdir::Error>
+        + Send
+        + 'static,
+    ) -> Result<T, Failure> {
         let (folder, jail) = (self.folder_of(record), Arc::clone(&self.jail));
-        let saved = blocking(move || folder.save_work(|path| jail.is_sensitive(path))).await;
-        saved.map_err(|error| error.about("cannot save the work in", record.order.folder()))
+        let seen = blocking(move || look(&folder, &|path| jail.is_sensitive(path))).await;
+        seen.map_err(|error| error.about(what, record.order.folder()))
     }
 
     pub fn check_ceiling(&self, tier: SandboxMode) -> Result<(), Failure> {

@@ -124,6 +124,11 @@ impl TaskFolder {
         Ok(self.record_changes(is_secret)?.files(&self.workdirs.git))
     }
 
+    /// Like [`compare`](Self::compare), without the list, whose counts of lines take a run of git.
+    pub fn refresh(&self, is_secret: impl Fn(&Path) -> bool) -> Result<()> {
+        self.record_changes(is_secret).map(drop)
+    }
+
     /// Whether git has stored anything new in the worktree, such as a commit or a stash. No list of files shows that.
     pub fn has_commits(&self) -> bool {
         !commits::git_dirs_with_work(&self.record, &self.worktree()).is_empty()

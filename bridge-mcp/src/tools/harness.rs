@@ -54,8 +54,9 @@ async fn rename_session(bridge: Arc<Bridge>, Rename { session_id, title }: Renam
             Err(Failure::new("invalid-argument", "invalid argument", "title", message, "give a few words"))
         }
         stored => {
+            let title = stored?;
             expect_all_of(&bridge, &session_id).await;
-            Ok(json!({"ok": true, "sessionId": session_id, "title": stored?}))
+            Ok(json!({"ok": true, "sessionId": session_id, "title": title}))
         }
     }
 }
