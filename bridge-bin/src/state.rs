@@ -70,13 +70,17 @@ impl StateDir<'_> {
         rustix::process::fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).ok()??.pid
     }
 
+    /// The stored token, if there is one already.
+    pub fn stored_token(self) -> io::Result<String> {
+        fs::read_to_string(self.0.join(TOKEN)).map(|token| token.trim().to_owned())
+    }
+
     /// The stored token, made on first use.
     pub fn token(self) -> Result<String, Failure> {
-        let path = self.0.join(TOKEN);
-        match fs::read_to_string(&path) {
-            Ok(token) if !token.trim().is_empty() => Ok(token.trim().into()),
+        match self.stored_token() {
+            Ok(token) if !token.is_empty() => Ok(token),
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(failure::file("cannot read the token", &path)(error))
+                Err(failure::file("cannot read the token", &self.0.join(TOKEN))(error))
             }
             _ => {
                 let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());

@@ -71,11 +71,7 @@ pub struct Changes {
 
 impl Change {
     pub fn status(&self) -> Option<FileStatus> {
-        match self
-            .versions
-            .each_ref()
-            .map(|version| !matches!(version, Version::Absent | Version::Folder { .. }))
-        {
+        match self.versions.each_ref().map(tree::is_leaf) {
             [false, false] => None,
             [false, true] => Some(FileStatus::Added),
             [true, true] => Some(FileStatus::Modified),

@@ -11,7 +11,7 @@ use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, Pe
 
 use crate::{
     scan,
-    tree::{self, Version},
+    tree::{self, Version, is_leaf},
     unsynced::Unsynced,
 };
 
@@ -52,10 +52,6 @@ pub fn replace(dir: &Dir, steps: &[Step<'_>], saved: &Path) -> io::Result<bool> 
         let _ = perform(dir, &started.collect::<Vec<_>>());
     })?;
     Ok(any_saved)
-}
-
-pub fn is_leaf(version: &Version) -> bool {
-    !matches!(version, Version::Absent | Version::Folder { .. })
 }
 
 /// What is at `path`. Nothing is under a file or a link.

@@ -15,9 +15,9 @@ use crate::{
     Result,
     changes::{Change, Changes},
     git::{self, Git},
-    replace::{Step, blocking_parent, is_leaf, replace, version_at},
+    replace::{Step, blocking_parent, replace, version_at},
     scan::{self, MAX_KEPT_BYTES},
-    tree::{self, Version},
+    tree::{self, Version, is_leaf},
 };
 
 /// What came of an undo or an apply.

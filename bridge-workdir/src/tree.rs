@@ -67,6 +67,11 @@ pub enum Version {
     Unreadable,
 }
 
+/// Whether something other than a folder is there.
+pub fn is_leaf(version: &Version) -> bool {
+    !matches!(version, Version::Absent | Version::Folder { .. })
+}
+
 impl Tree {
     pub fn get(&self, name: &std::ffi::OsStr) -> Option<&Node> {
         self.nodes.get(self.nodes.binary_search_by(|node| (*node.name).cmp(name)).ok()?)

@@ -49,8 +49,7 @@ pub async fn port(config: &Config, running: bool) -> Finding {
 }
 
 fn stored_token(config: &Config) -> io::Result<String> {
-    let stored = || fs::read_to_string(config.state_dir().join(TOKEN)).map(|token| token.trim().to_owned());
-    config.settings.auth_token.0.clone().map_or_else(stored, Ok)
+    config.settings.auth_token.0.clone().map_or_else(|| StateDir(config.state_dir()).stored_token(), Ok)
 }
 
 pub fn token(config: &Config) -> Finding {

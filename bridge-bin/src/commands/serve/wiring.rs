@@ -15,7 +15,7 @@ use bridge_tasks::{Tasks, refusal};
 use crate::{
     env_file,
     settings::{Config, Link},
-    state::TOKEN,
+    state::StateDir,
 };
 
 /// A shorter secret could be part of an unrelated value by chance.
@@ -51,7 +51,7 @@ pub fn connect(config: &Config, hidden_env: &[String]) -> Connect {
 pub fn hidden_env(config: &Config, token: Option<&str>) -> Vec<String> {
     let settings = &config.settings;
     // A token that is not in use now opens the port after the next change of settings.
-    let stored = std::fs::read_to_string(config.state_dir().join(TOKEN)).ok();
+    let stored = StateDir(config.state_dir()).stored_token().ok();
     let link = settings
         .harness
         .url
@@ -60,7 +60,7 @@ pub fn hidden_env(config: &Config, token: Option<&str>) -> Vec<String> {
     let tokens = [
         token,
         settings.auth_token.0.as_deref(),
-        stored.as_deref().map(str::trim),
+        stored.as_deref(),
         link.as_ref().map(|(_, token)| &**token),
     ];
     let hooks = settings.webhooks.iter().map(|hook| hook.secret.0.as_str());

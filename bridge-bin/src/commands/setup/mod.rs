@@ -8,7 +8,7 @@ mod yaml;
 use std::path::Path;
 
 use bridge_core::Failure;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::edit::Edit;
 use super::{Outcome, exit_code};
@@ -60,7 +60,7 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
             .map(|edit| json!({"path": edit.path.to_string_lossy(), "text": edit.shown}))
             .collect();
         output.show(&json!({"files": files}), |plan| {
-            let file = |file| format!("# {}\n{}", plain(&json!(file)["path"]), plain(&json!(file)["text"]));
+            let file = |file: &Value| format!("# {}\n{}", plain(&file["path"]), plain(&file["text"]));
             items(&plan["files"]).iter().map(file).collect::<Vec<_>>().join("\n")
         });
         return Ok(exit_code(true));
@@ -76,7 +76,7 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
         Target::Systemd => vec![systemd::ENABLE.to_owned()],
     };
     output.show(&json!({"files": files, "remaining": remaining}), |done| {
-        let file = |file: &serde_json::Value| {
+        let file = |file: &Value| {
             format!(
                 "{} {}",
                 if file["changed"] == true { "wrote    " } else { "unchanged" },
