@@ -249,6 +249,11 @@ mod tests {
             assert_eq!(report.account.verification, "ok");
             assert_eq!(report.tool_calls.len() + report.omitted_tool_calls, 500);
             assert!(report.tool_calls.last().is_none_or(|call| call.name == "n499"));
+
+            let jobs = vec![Job { id: "j".into(), command: long.clone() }; 9];
+            let bare = Report::new("s".into(), &turns, &jobs, Evidence::default());
+            assert!(json_size(&bare) < REPORT_SIZE);
+            assert!(account_size > 10 || bare.tool_calls.last().unwrap().name == "n499");
         }
     }
 }
