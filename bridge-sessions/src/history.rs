@@ -8,12 +8,12 @@ use crate::{
     expected::Expected, index::Damaged, search, transcript, view::View,
 };
 
-/// The sessions of one Harness home.
+/// The sessions of one Harness home, or of several.
 ///
 /// Every call first takes in what has changed. The first call builds or loads the index, and calls that
 /// come meanwhile wait for it, so an answer always covers all of the history.
 pub struct History {
-    sessions: PathBuf,
+    roots: Vec<PathBuf>,
     index: PathBuf,
     state: Mutex<Option<(Catalogue, Arc<View>)>>,
     expected: Expected,
@@ -53,7 +53,14 @@ impl History {
     /// `sessions` is `$DSH_HOME/sessions`, which is only read and need not exist yet. `index` is a folder for
     /// this `History` alone. Nothing is touched until the first call.
     pub fn new(sessions: PathBuf, index: PathBuf) -> Self {
-        Self { sessions, index, state: Mutex::default(), expected: Expected::default() }
+        Self::of_roots(vec![sessions], index)
+    }
+
+    /// As [`new`](Self::new), with the `sessions` folders of several homes as one history.
+    pub fn of_roots(mut roots: Vec<PathBuf>, index: PathBuf) -> Self {
+        roots.sort();
+        roots.dedup();
+        Self { roots, index, state: Mutex::default(), expected: Expected::default() }
     }
 
     /// Builds or loads the index now, so that the first real call need not.
@@ -159,8 +166,8 @@ impl History {
     /// One in memory writes nothing, so it cannot fail.
     fn catalogue(&self, source: Source) -> Result<Catalogue, Damaged> {
         let mut catalogue = match source {
-            Source::Memory => Catalogue::empty(self.sessions.clone(), None),
-            _ => Catalogue::open(self.sessions.clone(), &self.index, matches!(source, Source::Rebuilt))?,
+            Source::Memory => Catalogue::empty(self.roots.clone(), None),
+            _ => Catalogue::open(self.roots.clone(), &self.index, matches!(source, Source::Rebuilt))?,
         };
         catalogue.refresh()?;
         Ok(catalogue)

@@ -68,9 +68,10 @@ impl View {
             match session {
                 Ok(session) => view.sessions.push(Arc::clone(session)),
                 // With no header to go by, the folder's name is the best guess at the id.
-                Err(skip) => view
-                    .skipped
-                    .push((folder.file_name().unwrap_or_default().to_string_lossy().into(), skip.clone())),
+                Err(skip) => view.skipped.push((
+                    folder.path.file_name().unwrap_or_default().to_string_lossy().into(),
+                    skip.clone(),
+                )),
             }
         }
         view.sessions.sort_by_cached_key(|session| Reverse(session.summary.updated_at));

@@ -1,4 +1,4 @@
-//! Every log of the store with what has been read of it, and keeping that up to date.
+//! Every log of the stores with what has been read of it, and keeping that up to date.
 
 mod saved;
 mod upkeep;
@@ -6,8 +6,7 @@ mod upkeep;
 use std::{
     collections::{BTreeMap, HashSet},
     fs,
-    ops::Bound,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU32, AtomicUsize, Ordering},
@@ -31,25 +30,35 @@ const MAX_HELD: usize = 4 << 20;
 
 pub type Entry = Result<Arc<Session>, Skip>;
 
+/// A folder in one of the stores.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Folder {
+    /// The position of its store's root.
+    root: usize,
+    /// Relative to that root.
+    pub path: PathBuf,
+}
+
 pub struct Catalogue {
-    pub root: PathBuf,
+    roots: Vec<PathBuf>,
     /// Where the index is kept; with `None`, in memory.
     folder: Option<PathBuf>,
-    /// By session folder, relative to the root.
-    pub entries: BTreeMap<PathBuf, Entry>,
+    /// By session folder.
+    pub entries: BTreeMap<Folder, Entry>,
     pub segments: Segments,
     next_segment: Arc<AtomicU32>,
     unsaved: u64,
     held: usize,
-    watcher: Watcher,
+    /// One for each root.
+    watchers: Vec<Watcher>,
 }
 
 impl Catalogue {
-    pub fn empty(root: PathBuf, folder: Option<PathBuf>) -> Self {
+    pub fn empty(roots: Vec<PathBuf>, folder: Option<PathBuf>) -> Self {
         let (entries, segments, next_segment) = Default::default();
         Self {
-            watcher: Watcher::new(root.clone()),
-            root,
+            watchers: roots.iter().cloned().map(Watcher::new).collect(),
+            roots,
             folder,
             entries,
             segments,
@@ -59,24 +68,21 @@ impl Catalogue {
         }
     }
 
-    /// Takes in all that has changed in the store, and returns whether anything has.
+    /// Takes in all that has changed in the stores, and returns whether anything has.
     pub fn refresh(&mut self) -> Result<bool, Damaged> {
         let (mut stale, mut removed) = (Vec::new(), false);
-        for changed in self.watcher.changed() {
+        for changed in self.changed() {
             let logs = self.logs_under(&changed);
             let present: HashSet<_> = logs.iter().map(|(folder, _)| folder).collect();
-            let known = self
-                .entries
-                .range::<Path, _>((Bound::Included(&*changed), Bound::Unbounded))
-                .map(|(folder, _)| folder);
+            let known = self.entries.range(&changed..).map(|(folder, _)| folder);
             let gone: Vec<_> = known
-                .take_while(|folder| folder.starts_with(&changed))
+                .take_while(|folder| folder.root == changed.root && folder.path.starts_with(&changed.path))
                 .filter(|folder| !present.contains(folder))
                 .cloned()
                 .collect();
             gone.iter().for_each(|folder| removed |= self.entries.remove(folder).is_some());
             // A notification outranks a time stamp, which can be too coarse to show a change.
-            let is_current = |folder: &PathBuf, log: &LogFile| {
+            let is_current = |folder: &Folder, log: &LogFile| {
                 *folder != changed && self.session(folder).is_some_and(|session| session.log == *log)
             };
             stale.extend(logs.into_iter().filter(|(folder, log)| !is_current(folder, log)));
@@ -84,7 +90,7 @@ impl Catalogue {
         if stale.is_empty() && !removed {
             return Ok(false);
         }
-        let unread = |(folder, log): &(PathBuf, LogFile)| {
+        let unread = |(folder, log): &(Folder, LogFile)| {
             match self.entries.get(folder) {
                 Some(Ok(earlier)) if log.may_extend(&earlier.log) => log.size.abs_diff(earlier.log.size),
                 // Most likely it fails again at its first row.
@@ -105,41 +111,48 @@ impl Catalogue {
         Ok(true)
     }
 
-    fn session(&self, folder: &Path) -> Option<&Session> {
+    fn changed(&mut self) -> Vec<Folder> {
+        let mut folders = Vec::new();
+        for (root, watcher) in self.watchers.iter_mut().enumerate() {
+            folders.extend(watcher.changed().into_iter().map(|path| Folder { root, path }));
+        }
+        folders
+    }
+
+    fn path_of(&self, folder: &Folder) -> PathBuf {
+        self.roots[folder.root].join(&folder.path)
+    }
+
+    fn session(&self, folder: &Folder) -> Option<&Session> {
         self.entries.get(folder)?.as_deref().ok()
     }
 
-    fn logs_under(&self, folder: &Path) -> Vec<(PathBuf, LogFile)> {
-        self.watcher.watch(folder);
-        let path = self.root.join(folder);
-        let found = if folder.iter().count() == SESSION_DEPTH {
-            LogFile::in_folder(&path).map(|log| log.map(|log| (folder.to_owned(), log)).into_iter().collect())
+    fn logs_under(&self, folder: &Folder) -> Vec<(Folder, LogFile)> {
+        let (watcher, path) = (&self.watchers[folder.root], self.path_of(folder));
+        watcher.watch(&folder.path);
+        let found = if folder.path.iter().count() == SESSION_DEPTH {
+            LogFile::in_folder(&path).map(|log| log.map(|log| (folder.clone(), log)).into_iter().collect())
         } else {
             fs::read_dir(path).map(|children| {
-                let children: Vec<_> =
-                    children.flatten().map(|child| folder.join(child.file_name())).collect();
+                let inner = |name| Folder { root: folder.root, path: folder.path.join(name) };
+                let children: Vec<_> = children.flatten().map(|child| inner(child.file_name())).collect();
                 children.par_iter().flat_map_iter(|child| self.logs_under(child)).collect()
             })
         };
-        found.inspect_err(|error| self.watcher.failed(folder, error.kind())).unwrap_or_default()
+        found.inspect_err(|error| watcher.failed(&folder.path, error.kind())).unwrap_or_default()
     }
 
     /// Reads logs: in bulk on every core and into segments, else here and into memory.
-    fn read(&mut self, logs: &[(PathBuf, LogFile)], in_bulk: bool) -> Result<(), Damaged> {
+    fn read(&mut self, logs: &[(Folder, LogFile)], in_bulk: bool) -> Result<(), Damaged> {
         let next = AtomicUsize::new(0);
         let work = || {
             let (mut reader, mut entries) = (Reader::default(), Vec::new());
             let mut writer = self.writer(if in_bulk { 0 } else { MAX_HELD.saturating_sub(self.held) });
             while let Some((folder, log)) = logs.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let session = Session::read(
-                    &self.root.join(folder),
-                    log,
-                    self.session(folder),
-                    &mut reader,
-                    &mut writer,
-                );
+                let session =
+                    Session::read(&self.path_of(folder), log, self.session(folder), &mut reader, &mut writer);
                 if let Err(Skip::Io(cause)) = session {
-                    self.watcher.failed(folder, cause);
+                    self.watchers[folder.root].failed(&folder.path, cause);
                 }
                 entries.push((folder.clone(), session.map(Arc::new)));
             }

@@ -12,7 +12,7 @@ use std::{
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::Catalogue;
+use super::{Catalogue, Folder};
 use crate::{
     index::{Damaged, Layout, Segment},
     session::Session,
@@ -20,16 +20,16 @@ use crate::{
 
 const FILE: &str = "catalogue";
 /// Raise the number with any change to what is stored, or to how text is decoded, folded or hashed.
-const FORMAT: &str = concat!("2/", env!("CARGO_PKG_VERSION"));
+const FORMAT: &str = concat!("3/", env!("CARGO_PKG_VERSION"));
 
 /// Names are not always UTF-8, which serde asks of a path.
-type Saved<E> = (Vec<Layout>, Vec<(OsString, E)>);
+type Saved<E> = (Vec<Layout>, Vec<(usize, OsString, E)>);
 
 impl Catalogue {
-    /// The catalogue of `root` that is kept in `folder`; or, if there is none or `afresh`, an empty one.
-    pub fn open(root: PathBuf, folder: &Path, afresh: bool) -> Result<Self, Damaged> {
+    /// The catalogue of `roots` that is kept in `folder`; or, if there is none or `afresh`, an empty one.
+    pub fn open(roots: Vec<PathBuf>, folder: &Path, afresh: bool) -> Result<Self, Damaged> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut catalogue = Self::empty(root, Some(folder.to_owned()));
+        let mut catalogue = Self::empty(roots, Some(folder.to_owned()));
         if afresh || catalogue.load(folder).is_none() {
             fs::remove_file(folder.join(FILE)).ok();
         }
@@ -38,8 +38,8 @@ impl Catalogue {
     }
 
     fn checksum(&self, body: &[u8]) -> [u8; 8] {
-        let subject = [FORMAT.as_bytes(), self.root.as_os_str().as_encoded_bytes()].concat();
-        xxh3_64_with_seed(body, xxh3_64(&subject)).to_le_bytes()
+        let subject = format!("{FORMAT}{:?}", self.roots);
+        xxh3_64_with_seed(body, xxh3_64(subject.as_bytes())).to_le_bytes()
     }
 
     fn load(&mut self, folder: &Path) -> Option<()> {
@@ -50,9 +50,10 @@ impl Catalogue {
         let open = |layout: &Layout| Some((layout.id, Arc::new(Segment::open(folder, *layout).ok()?)));
         self.segments.0 = layouts.iter().map(open).collect::<Option<_>>()?;
         self.next_segment = Arc::new(AtomicU32::new(layouts.last().map_or(0, |layout| layout.id + 1)));
-        let placed = |(folder, mut session): (OsString, Session)| {
-            session.folder = self.root.join(&folder);
-            (folder.into(), Ok(Arc::new(session)))
+        let placed = |(root, path, mut session): (usize, OsString, Session)| {
+            let folder = Folder { root, path: path.into() };
+            session.folder = self.path_of(&folder);
+            (folder, Ok(Arc::new(session)))
         };
         self.entries = entries.into_iter().map(placed).collect();
         Some(())
@@ -64,7 +65,9 @@ impl Catalogue {
             layouts,
             self.entries
                 .iter()
-                .filter_map(|(folder, entry)| Some((folder.into(), entry.as_deref().ok()?)))
+                .filter_map(|(folder, entry)| {
+                    Some((folder.root, folder.path.clone().into(), entry.as_deref().ok()?))
+                })
                 .collect(),
         );
         let body = postcard::to_stdvec(&saved).map_err(io::Error::other)?;
