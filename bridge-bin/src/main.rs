@@ -6,6 +6,7 @@ mod commands;
 mod detach;
 mod env_file;
 mod failure;
+mod home_files;
 mod output;
 mod settings;
 mod socket;

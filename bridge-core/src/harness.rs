@@ -69,10 +69,6 @@ pub trait Harness: Send + Sync {
     /// Stops the session's running turn, if there is one.
     async fn cancel(&self, session: &SessionId) -> Result<()>;
 
-    /// Whether the session's agent is at work. It takes a list of all sessions, so ask only when the events
-    /// leave a doubt: a 0.1.x without the plugin logs no end for a turn that is cancelled before the model answers.
-    async fn is_running(&self, session: &SessionId) -> Result<bool>;
-
     /// The session's background commands that still run.
     async fn jobs(&self, session: &SessionId) -> Result<Vec<Job>>;
 
@@ -106,7 +102,7 @@ pub trait Harness: Send + Sync {
 /// Why a call to Harness failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HarnessError {
-    /// It could not be installed, started, reached or logged in to, or it lacks what the call needs.
+    /// It could not be installed, started, reached or logged in to, or it lacks the plugin.
     #[error(transparent)]
     Unavailable(Failure),
     /// The connection broke during the call, which may or may not have taken effect.
@@ -115,6 +111,9 @@ pub enum HarnessError {
     /// There is no such session.
     #[error("Harness has no session {0}")]
     SessionNotFound(SessionId),
+    /// The session is in this home, which is not the one that Harness runs on.
+    #[error("the session {0} is in the home {home}", home = .1.display())]
+    SessionInOtherHome(SessionId, PathBuf),
     /// Another Harness process has the session loaded.
     #[error("another Harness process holds the session {0}")]
     SessionHeld(SessionId),
@@ -143,6 +142,13 @@ impl From<HarnessError> for Failure {
                 id,
                 "Harness has no such session",
                 "check the id, or leave sessionId out",
+            ),
+            HarnessError::SessionInOtherHome(id, home) => Self::new(
+                "session-read-only",
+                "the session can be read but not continued",
+                id,
+                format_args!("it is in {}, and the bridge's Harness runs on another home", home.display()),
+                "read it with session_log, and start a task without sessionId",
             ),
             HarnessError::SessionHeld(id) => Self::new(
                 "session-held",
@@ -178,6 +184,9 @@ pub struct HarnessStatus {
     /// Why it is down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Why it is another program, or runs on another home, than the user's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 /// Whether Harness can be used.

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use tokio::sync::{OnceCell, watch};
 
-use crate::{connection::Api, follow::Projections};
+use crate::connection::Api;
 
 /// An agent is announced as idle a moment after the end of its turn.
 const IDLE_LAG: Duration = Duration::from_secs(2);
@@ -30,24 +30,18 @@ pub(crate) struct Agents {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Row {
-    pub session_id: SessionId,
+struct Row {
+    session_id: SessionId,
     parent_session_id: Option<SessionId>,
-    pub origin: Option<String>,
-    /// 0.1.x does not say.
-    agent_available: Option<bool>,
+    origin: Option<String>,
+    agent_available: bool,
     #[serde(default)]
-    pub running: bool,
-    #[serde(default)]
-    pub blank: bool,
-    #[serde(default)]
-    pub updated_at: f64,
-    pub projections: Option<Projections>,
+    running: bool,
 }
 
 impl Row {
     fn is_loaded(&self) -> bool {
-        self.agent_available == Some(true) || self.running
+        self.agent_available || self.running
     }
 
     fn is_loaded_subagent(&self) -> bool {
@@ -66,7 +60,7 @@ impl Agents {
         if event == "api-session/added"
             && let Ok(row) = serde_json::from_str::<Row>(argument)
         {
-            self.loaded.lock().insert(row.session_id.clone(), row.agent_available != Some(false));
+            self.loaded.lock().insert(row.session_id.clone(), row.agent_available);
             if row.is_loaded_subagent() {
                 self.parents.lock().insert(row.session_id, row.parent_session_id);
             }
@@ -125,7 +119,7 @@ impl Agents {
 }
 
 /// Every session, stored ones too.
-pub(crate) async fn list(api: &Api) -> Result<Vec<Row>> {
+async fn list(api: &Api) -> Result<Vec<Row>> {
     #[derive(Deserialize)]
     struct List {
         items: Vec<Row>,

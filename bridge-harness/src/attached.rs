@@ -8,14 +8,17 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    companion,
     connection::{Connection, OpenError, Opened},
     link::Link,
     listener, state_dir,
     supervisor::Source,
+    version::{self, MINIMUM_VERSION},
 };
 
 /// The code of the one failure that may pass by itself.
 pub(crate) const UNREACHABLE: &str = "harness-unreachable";
+const OR_MANAGED: &str = "or remove harness.url to let the bridge start its own";
 
 pub(crate) struct Attached {
     pub link: String,
@@ -38,7 +41,8 @@ impl Source for Attached {
     async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
         let link = Link::parse(&self.link)?;
         let origin = link.to_string();
-        let file = state_dir::create(&self.state_dir)?.join("cookie.json");
+        companion::write_patch(&self.state_dir)?;
+        let file = self.state_dir.join("cookie.json");
         let kept = state_dir::read_json::<Login>(&file).filter(|login| login.origin == origin);
         let kept = kept.and_then(|login| login.cookie.parse().ok());
         let opened = Connection::open(&link, kept).await;
@@ -46,6 +50,7 @@ impl Source for Attached {
         let target = link.clone();
         let pid = tokio::task::spawn_blocking(move || listener::pid_at(&target.resolve())).await;
         status.lock().pid = pid.ok().flatten();
+        let start = companion::start_command(&self.state_dir);
         let opened = opened.map_err(|error| match error {
             OpenError::Denied => Failure::new(
                 "harness-login",
@@ -59,7 +64,19 @@ impl Source for Attached {
                 "cannot reach Harness",
                 &link,
                 cause,
-                "start `dsh web` there, or remove harness.url to let the bridge start its own",
+                format_args!("start `{start}` there, {OR_MANAGED}"),
+            ),
+            OpenError::TooOld(name) => version::too_old(
+                &link,
+                &name,
+                format_args!("upgrade it to {MINIMUM_VERSION} and start it as `{start}`, {OR_MANAGED}"),
+            ),
+            OpenError::PluginMissing => Failure::new(
+                "plugin-needed",
+                "cannot use Harness",
+                &link,
+                "it lacks the bridge's plugin",
+                format_args!("stop it and start it as `{start}`, {OR_MANAGED}"),
             ),
         })?;
         let cookie = String::from_utf8_lossy(opened.0.api.cookie.as_bytes()).into_owned();

@@ -15,15 +15,27 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::{
-    Dsh, agents,
+    Dsh,
     companion::{self, Created},
-    default_model, follow, requests, version, wire,
+    follow, home, requests, wire,
 };
 
 impl Dsh {
     /// Makes a call whose one argument is `request` and whose value says nothing.
     async fn request(&self, method: &str, request: Value) -> Result<()> {
         self.supervisor.call::<IgnoredAny>(method, &json!({"request": request})).await.map(drop)
+    }
+
+    /// Tells a session that the history shows, but from another home, from one that does not exist.
+    async fn explain_missing<T>(&self, result: Result<T>) -> Result<T> {
+        if let (Err(HarnessError::SessionNotFound(session)), Some(launch)) = (&result, &self.launch) {
+            let (launch, sought) = (launch.clone(), session.clone());
+            let search = tokio::task::spawn_blocking(move || home::other_home_with(&launch, &sought));
+            if let Ok(Some(home)) = search.await {
+                return Err(HarnessError::SessionInOtherHome(session.clone(), home));
+            }
+        }
+        result
     }
 }
 
@@ -71,7 +83,6 @@ impl Harness for Dsh {
         struct Model {
             id: String,
         }
-        let _settled = default_model::settled(&self.default_model).await;
         let Catalog { default, groups } = self.supervisor.call("session/modelCatalog", &json!({})).await?;
         let available = groups.into_iter().flat_map(|Provider { id, models }| {
             models.into_iter().map(move |model| ModelId { provider: id.clone(), model: model.id })
@@ -93,7 +104,9 @@ impl Harness for Dsh {
     }
 
     async fn follow(&self, session: &SessionId, after: Option<u64>) -> Result<Following> {
-        self.supervisor.repeatable(|it| async move { follow::follow(&it, session, after).await }).await
+        let follow =
+            self.supervisor.repeatable(|it| async move { follow::follow(&it, session, after).await });
+        self.explain_missing(follow.await).await
     }
 
     async fn set_sandbox(&self, session: &SessionId, mode: SandboxMode) -> Result<()> {
@@ -108,10 +121,9 @@ impl Harness for Dsh {
             #[serde(default)]
             text: String,
         }
-        let line = &format!("/permission {mode}");
-        let executed = self.supervisor.repeatable(|it| async move {
-            it.api.call(EXECUTE, &version::command_args(&it, session, line).await?).await
-        });
+        let args =
+            &json!({"agentId": session, "line": format!("/permission {mode}"), "submittedAttachments": []});
+        let executed = self.supervisor.repeatable(|it| async move { it.api.call(EXECUTE, args).await });
         match executed.await? {
             Some(Executed { result }) if result.kind == "success" => Ok(()),
             Some(Executed { result }) => Err(wire::refused(EXECUTE, "command-failed", result.text)),
@@ -121,12 +133,14 @@ impl Harness for Dsh {
 
     async fn select_model(&self, session: &SessionId, model: &ModelId) -> Result<()> {
         let request = json!({"sessionId": session, "provider": model.provider, "model": model.model});
-        default_model::select(&self.supervisor, &self.default_model, json!({"request": request})).await
+        // Harness's own `session/selectModel` would also save the choice as the user's default.
+        self.request("bridge.selectModel", request).await
     }
 
     async fn select_preset(&self, session: &SessionId, preset: &str) -> Result<()> {
         let args = json!({"agentId": session, "agentPreset": preset});
-        self.supervisor.call::<IgnoredAny>("agentPresets/select", &args).await.map(drop)
+        let selected = self.supervisor.call::<IgnoredAny>("agentPresets/select", &args).await;
+        self.explain_missing(selected).await.map(drop)
     }
 
     async fn rename(&self, session: &SessionId, title: &str) -> Result<String> {
@@ -135,21 +149,19 @@ impl Harness for Dsh {
             title: String,
         }
         let args = json!({"request": {"sessionId": session, "title": title}});
-        Ok(self.supervisor.call::<Renamed>("session/rename", &args).await?.title)
+        let renamed = self.supervisor.call::<Renamed>("session/rename", &args).await;
+        Ok(self.explain_missing(renamed).await?.title)
     }
 
     async fn tool_names(&self, preset: &str) -> Result<Vec<String>> {
         let dir = &self.state_dir;
-        let names =
-            self.supervisor.repeatable(|it| async move { companion::tool_names(&it, dir, preset).await });
-        let or = "run a task with that preset first, or ";
-        names.await?.ok_or_else(|| companion::needed(dir, "cannot list the tools of", preset, or))
+        self.supervisor.repeatable(|it| async move { companion::tool_names(&it, dir, preset).await }).await
     }
 
     async fn attach(&self, session: &SessionId, path: &Path) -> Result<String> {
-        let path = text_of(path, "workspace/create")?;
-        let id = self.supervisor.repeatable(|it| async move { companion::attach(&it, session, path).await });
-        id.await?.ok_or_else(|| companion::needed(&self.state_dir, "cannot attach", session, ""))
+        const ATTACH: &str = "bridge.attach";
+        let args = &json!({"request": {"sessionId": session, "path": text_of(path, ATTACH)?}});
+        self.supervisor.repeatable(|it| async move { it.api.call(ATTACH, args).await }).await
     }
 
     async fn prompt(
@@ -164,8 +176,6 @@ impl Harness for Dsh {
             Delivery::Steer => "steer",
         };
         let content = json!([{"type": "text", "text": text}]);
-        // A session's first turn takes the default model.
-        let _settled = default_model::settled(&self.default_model).await;
         let request =
             json!({"requestId": request_id, "sessionId": session, "mode": mode, "content": content});
         self.request("session/prompt", request).await
@@ -187,11 +197,6 @@ impl Harness for Dsh {
         }
     }
 
-    async fn is_running(&self, session: &SessionId) -> Result<bool> {
-        let rows = self.supervisor.repeatable(|it| async move { agents::list(&it.api).await }).await?;
-        Ok(rows.iter().any(|row| row.running && row.session_id == *session))
-    }
-
     async fn jobs(&self, session: &SessionId) -> Result<Vec<Job>> {
         const LIST: &str = "job/list";
         #[derive(Deserialize)]
@@ -206,9 +211,6 @@ impl Harness for Dsh {
             finished_at: Option<IgnoredAny>,
         }
         let list = self.supervisor.repeatable(|it| async move {
-            if !it.version.lists_jobs() {
-                return Ok(Vec::new());
-            }
             let rows = it.socket.open(LIST, &json!({"request": {"sessionId": session}})).first().await?;
             Ok(wire::parse::<Rows>(LIST, rows.get())?.jobs)
         });
@@ -258,7 +260,6 @@ impl Harness for Dsh {
         if self.status().mode == HarnessMode::Attached {
             return Ok(false);
         }
-        let _settled = default_model::settled(&self.default_model).await;
         let connection = self.supervisor.connection().await?;
         if connection.agents.any_at_work(&connection.api).await? {
             return Ok(false);

@@ -1,7 +1,8 @@
-//! The companion plugin: its files, its calls, and what can be done without it.
+//! The bridge's plugin: its files, the check that Harness has it, and its list of tools.
 
 use std::{
     collections::HashMap,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -9,55 +10,78 @@ use bridge_core::{Failure, HarnessError, SessionId, harness::Result};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
-use crate::{agents, connection::Connection, follow, state_dir, wire};
+use crate::{
+    connection::{Api, Connection},
+    state_dir, wire,
+};
 
 pub(crate) const SOURCE: &str = include_str!("companion.mjs");
-/// How many sessions are read in search of a model request.
-const SESSIONS_TRIED: usize = 5;
+const TOOL_NAMES: &str = "bridge.toolNames";
 
 /// The names of each preset's tools. Locked while they are fetched, so that two callers make one session.
 pub(crate) type ToolNames = tokio::sync::Mutex<HashMap<String, Vec<String>>>;
 
-/// Writes the plugin and the patch that loads it, and returns the patch.
-pub(crate) fn write_patch(dir: &Path) -> std::result::Result<PathBuf, Failure> {
-    let dir = state_dir::create(dir)?;
-    let (patch, plugin) = (dir.join("patch.yml"), dir.join("companion.mjs"));
-    state_dir::write(&plugin, SOURCE.as_bytes())?;
-    // JSON is YAML, and quotes any path. The plugin loads the controller that is held back here.
+/// Where [`write_patch`] puts the patch.
+pub fn patch_file(state_dir: &Path) -> PathBuf {
+    state_dir.join("patch.yml")
+}
+
+/// The shell command that starts a Harness which can be attached to.
+pub fn start_command(state_dir: &Path) -> String {
+    let patch = patch_file(state_dir).display().to_string();
+    format!("dsh web --patch {}", shlex::try_quote(&patch).unwrap_or_default())
+}
+
+/// Writes the plugin and the patch that loads it into the state folder, and returns the patch.
+pub fn write_patch(state_dir: &Path) -> std::result::Result<PathBuf, Failure> {
+    let dir = state_dir::create(state_dir)?;
+    for (file, content) in [(plugin_file(&dir), SOURCE), (patch_file(&dir), &patch(&dir))] {
+        // A running Harness has loaded these, and each attempt to attach comes here.
+        if !fs::read(&file).is_ok_and(|old| old == content.as_bytes()) {
+            state_dir::write(&file, content.as_bytes())?;
+        }
+    }
+    Ok(patch_file(&dir))
+}
+
+fn plugin_file(state_dir: &Path) -> PathBuf {
+    state_dir.join("companion.mjs")
+}
+
+/// The text of the patch. JSON is YAML, and quotes any path.
+pub(crate) fn patch(state_dir: &Path) -> String {
+    // A patch outranks the user's settings, so a plain `enabled: false` would override their choice. Harness
+    // evaluates this instead, on the entry as their settings and patches have left it.
+    let unless_enabled =
+        json!({"__jsExpr": "ctx[Symbol.for('cordis.entry')].options.config?.enabled !== true"});
     let entries = json!([
+        // The plugin loads the controller that is held back here.
         {"id": "workspace-controller", "disabled": true},
         // It runs `git add` unconfined around each turn, and so whatever the agent has put in `.git/config`.
         {"id": "workspace-changes", "disabled": true},
-        {"insert": [{"id": "bridge-companion", "name": plugin.to_string_lossy()}]},
+        // By default it sends the session's raw log along with each request to the model.
+        {"id": "session-log-deepseek", "disabled": unless_enabled},
+        {"insert": [{"id": "bridge-companion", "name": plugin_file(state_dir).to_string_lossy()}]},
     ]);
-    state_dir::write_json(&patch, &entries)?;
-    Ok(patch)
+    entries.to_string()
 }
 
-/// The failure that says how to get the plugin, whose files it writes.
-pub(crate) fn needed(dir: &Path, what: &str, value: impl std::fmt::Display, or: &str) -> HarnessError {
-    let failure = write_patch(dir).map(|patch| {
-        let fix = format!("{or}start Harness as `dsh web --patch {}`", patch.display());
-        Failure::new("plugin-needed", what, value, "this Harness lacks the bridge's plugin for that", fix)
-    });
-    HarnessError::Unavailable(failure.unwrap_or_else(|failure| failure))
+/// Whether Harness runs the plugin. Each login asks, and no connection is made without it.
+pub(crate) async fn is_loaded(api: &Api) -> Result<bool> {
+    match api.call::<IgnoredAny>(TOOL_NAMES, &json!({"request": {"sessionId": ""}})).await {
+        Err(error) if wire::has_code(&error, wire::UNKNOWN_METHOD) => Ok(false),
+        reply => reply.map(|_| true),
+    }
 }
 
-/// `None` if Harness has no plugin, and no session of that preset that has called the model.
-pub(crate) async fn tool_names(it: &Connection, dir: &Path, preset: &str) -> Result<Option<Vec<String>>> {
+pub(crate) async fn tool_names(it: &Connection, dir: &Path, preset: &str) -> Result<Vec<String>> {
     let mut known = it.tool_names.lock().await;
     if let Some(names) = known.get(preset) {
-        return Ok(Some(names.clone()));
+        return Ok(names.clone());
     }
-    let ask = async |session: &str| -> Result<Option<Vec<String>>> {
-        it.api.call("bridge.toolNames", &json!({"request": {"sessionId": session}})).await
-    };
-    let names = match ask("").await {
-        Err(error) if wire::has_code(&error, wire::UNKNOWN_METHOD) => return last_offered(it, preset).await,
-        Err(error) => return Err(error),
-        Ok(_) => ask(blank_session(it, dir, preset).await?.as_str()).await?,
-    };
-    known.extend(names.clone().map(|names| (preset.to_owned(), names)));
+    let session = blank_session(it, dir, preset).await?;
+    let names: Vec<String> = it.api.call(TOOL_NAMES, &json!({"request": {"sessionId": session}})).await?;
+    known.insert(preset.to_owned(), names.clone());
     Ok(names)
 }
 
@@ -79,44 +103,4 @@ async fn blank_session(it: &Connection, dir: &Path, preset: &str) -> Result<Sess
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Created {
     pub session_id: SessionId,
-}
-
-/// The tools that the model was last offered in a session of that preset.
-async fn last_offered(it: &Connection, preset: &str) -> Result<Option<Vec<String>>> {
-    let mut rows = agents::list(&it.api).await?;
-    rows.sort_by(|a, b| b.updated_at.total_cmp(&a.updated_at));
-    let used = rows.into_iter().filter(|row| !row.blank && row.origin.is_none()).filter_map(|row| {
-        let projections = row.projections.filter(|it| it.values.agent_preset.as_deref() == Some(preset))?;
-        Some((row.session_id, projections.as_of_seq))
-    });
-    for (session, through) in used.take(SESSIONS_TRIED) {
-        if let Some(names) = follow::offered_tools(it, &session, through).await? {
-            return Ok(Some(names));
-        }
-    }
-    Ok(None)
-}
-
-/// Returns the workspace's id, or `None` if this Harness needs the plugin for that.
-pub(crate) async fn attach(it: &Connection, session: &SessionId, path: &str) -> Result<Option<String>> {
-    #[derive(Deserialize)]
-    struct Opened {
-        workspace: Workspace,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Workspace {
-        workspace_id: String,
-    }
-    match it.api.call("bridge.attach", &json!({"request": {"sessionId": session, "path": path}})).await {
-        Err(error) if wire::has_code(&error, wire::UNKNOWN_METHOD) => {}
-        result => return result,
-    }
-    if !it.version.reopens_sessions() {
-        return Ok(None);
-    }
-    let Opened { workspace } = it.api.call("workspace/create", &json!({"request": {"path": path}})).await?;
-    let request = json!({"workspaceId": workspace.workspace_id, "sessionId": session});
-    it.api.call::<IgnoredAny>("session/create", &json!({"request": request})).await?;
-    Ok(Some(workspace.workspace_id))
 }

@@ -13,16 +13,16 @@ use reqwest::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     agents::Agents,
-    companion::ToolNames,
+    companion::{self, ToolNames},
     link::Link,
     socket::{self, Pump, Socket},
-    version::Version,
+    version::{self, Version},
     wire::{self, RemoteError},
 };
 
@@ -30,6 +30,8 @@ use crate::{
 pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(120);
 const DIAL_LIMIT: Duration = Duration::from_secs(3);
 const LOGIN_LIMIT: Duration = Duration::from_secs(15);
+/// A Harness that is starting takes logins a moment before all of its calls exist.
+const BOOT_LAG: Duration = Duration::from_secs(1);
 /// Node closes an idle connection after 5 s, and a call sent at that moment would be lost.
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
 
@@ -53,6 +55,9 @@ pub(crate) enum OpenError {
     /// Harness took neither the token nor the cookie.
     Denied,
     Unreachable(String),
+    /// It has this version.
+    TooOld(String),
+    PluginMissing,
 }
 
 /// Makes unary calls.
@@ -74,8 +79,15 @@ pub(crate) enum Sent<T> {
 impl Connection {
     /// Logs in by the link's token, or else by the cookie of an earlier login.
     pub async fn open(link: &Link, kept: Option<HeaderValue>) -> std::result::Result<Opened, OpenError> {
-        let opened = timeout(LOGIN_LIMIT, Self::log_in(link, kept)).await;
-        opened.unwrap_or_else(|_| Err(OpenError::Unreachable("it does not answer".into())))
+        let attempt = async || {
+            let opened = timeout(LOGIN_LIMIT, Self::log_in(link, kept.clone())).await;
+            opened.unwrap_or_else(|_| Err(OpenError::Unreachable("it does not answer".into())))
+        };
+        match attempt().await {
+            Err(OpenError::TooOld(_) | OpenError::PluginMissing) => sleep(BOOT_LAG).await,
+            opened => return opened,
+        }
+        attempt().await
     }
 
     async fn log_in(link: &Link, kept: Option<HeaderValue>) -> std::result::Result<Opened, OpenError> {
@@ -108,7 +120,13 @@ impl Connection {
         let unusable = |error: HarnessError| OpenError::Unreachable(error.to_string());
         let api = Api { http, origin: link.to_string(), cookie, lost: CancellationToken::new() };
         let version = Version::detect(&api).await.map_err(unusable)?;
+        if let Some(name) = version.name().filter(|name| version::is_too_old(name)) {
+            return Err(OpenError::TooOld(name));
+        }
         let unusable = |error| unusable(version.explain(error));
+        if !companion::is_loaded(&api).await.map_err(unusable)? {
+            return Err(OpenError::PluginMissing);
+        }
         let ready = pump.next_event().await.map_err(HarnessError::Disconnected).map_err(unusable)?;
         let Ready { client_id } = wire::parse("$events", ready.get()).map_err(unusable)?;
         let (agents, tool_names, retired) = Default::default();

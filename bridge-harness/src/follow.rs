@@ -36,7 +36,6 @@ struct Page {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Header {
-    version: u32,
     cwd: PathBuf,
     agent_preset: Option<String>,
 }
@@ -48,15 +47,14 @@ struct Record {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Projections {
-    pub as_of_seq: i64,
-    pub values: Values,
+struct Projections {
+    values: Values,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Values {
-    pub agent_preset: Option<String>,
+struct Values {
+    agent_preset: Option<String>,
     working_directory: Option<PathBuf>,
     permissions: Option<Permissions>,
     model_selection: Option<ModelSelection>,
@@ -118,27 +116,6 @@ pub(crate) async fn follow(
     Ok(Following { state, backlog: events, live: stream::unfold(live, next_event).fuse().boxed() })
 }
 
-/// The tools in the session's last model request up to `through`. The session is not loaded.
-pub(crate) async fn offered_tools(
-    connection: &Connection,
-    session: &SessionId,
-    through: i64,
-) -> Result<Option<Vec<String>>> {
-    let mut before = through.unsigned_abs() + 1;
-    loop {
-        let page = page(connection, session, through, before, 200).await?;
-        let rows = page.records.iter().filter_map(|it| serde_json::from_str(it.event.as_deref()?.get()).ok());
-        if let Some(row) = rows.rev().find(|row: &Value| row["type"] == "request/header") {
-            let tools = row["data"]["header"]["tools"].as_array().into_iter().flatten();
-            return Ok(Some(tools.filter_map(|tool| tool["name"].as_str().map(Into::into)).collect()));
-        }
-        match page.records.iter().find_map(decode) {
-            Some(first) if page.has_more => before = first.seq,
-            _ => return Ok(None),
-        }
-    }
-}
-
 async fn page(
     it: &Connection,
     session: &SessionId,
@@ -148,11 +125,6 @@ async fn page(
 ) -> Result<Page> {
     let request = json!({"address": address(session), "throughSeq": through, "beforeSeq": before, "maxMessages": messages});
     it.api.call("session/page", &json!({"request": request})).await
-}
-
-/// The version of the format of the session's log.
-pub(crate) async fn log_format(connection: &Connection, session: &SessionId) -> Result<u32> {
-    Ok(open(connection, session).await?.0.header.version)
 }
 
 async fn open(connection: &Connection, session: &SessionId) -> Result<(Snapshot, Stream)> {

@@ -18,6 +18,8 @@ use crate::{Launch, link, process::Tree, state_dir};
 
 const PACKAGE: &str = "deepseek-harness-runtime-bin";
 const VERSION: &str = "0.2.1rc2";
+/// [`VERSION`] as Harness spells it.
+pub(crate) const RELEASE: &str = "0.2.1-rc.2";
 /// Written last. A virtual environment cannot be moved, so it cannot be built aside and renamed.
 const COMPLETE: &str = "complete";
 const STEP_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -44,7 +46,7 @@ pub(crate) async fn install(launch: &Launch, tree: &mut Tree) -> Result<PathBuf,
         Failure::new(code, "cannot install Harness", &requirement, why, fix)
     };
     let python = launch.which("python3").ok_or_else(|| {
-        failed("python-missing", "neither dsh nor python3 is on PATH".into(), "install Python 3.10 or later")
+        failed("python-missing", "python3 is not on PATH".into(), "install Python 3.10 or later")
     })?;
     let venv = folder(&launch.state_dir);
     tracing::info!("installing {requirement} in {}; this happens once", venv.display());

@@ -1,4 +1,4 @@
-//! How a managed Harness is launched, and which `dsh` that means.
+//! How a managed Harness is launched, and where its programs are.
 
 use std::{
     env,
@@ -7,7 +7,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::Failure;
 use tokio::process::Command;
 
 use crate::install;
@@ -17,11 +16,11 @@ use crate::install;
 pub struct Launch {
     /// The `dsh` to run. `None` means the one on `PATH`, or else the one installed under `state_dir`.
     pub command: Option<PathBuf>,
-    /// Harness's `$DSH_HOME`.
+    /// The user's `$DSH_HOME`. Harness runs on it, unless an older Harness does: see [`Launch::choose`].
     pub home: PathBuf,
     /// More arguments for `dsh --profile web`.
     pub args: Vec<String>,
-    /// Whether to install the makers' package if no `dsh` is found.
+    /// Whether to install the makers' package if no `dsh` is found, or only one that is too old.
     pub install: bool,
     /// A folder for this crate alone. It is made if missing, and given mode 0700.
     pub state_dir: PathBuf,
@@ -32,23 +31,14 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The `dsh` to run, or `None` if it has to be installed first.
-    pub fn locate(&self) -> Result<Option<PathBuf>, Failure> {
-        let missing = |name: &Path, why, fix| {
-            Failure::new("harness-not-found", "cannot find Harness", name.display(), why, fix)
-        };
-        if let Some(command) = &self.command {
-            let fix = "correct harness.command, or remove it to use the dsh on PATH";
-            return self.which(command).map(Some).ok_or_else(|| missing(command, "no such executable", fix));
-        }
-        match self.which("dsh").or_else(|| install::installed(&self.state_dir)) {
-            None if !self.install => Err(missing(
-                "dsh".as_ref(),
-                "it is not on PATH",
-                "install it, name it in harness.command, or set harness.install to true",
-            )),
-            found => Ok(found),
-        }
+    /// The user's own `dsh`, whatever its version.
+    pub(crate) fn users_program(&self) -> Option<PathBuf> {
+        self.which(self.command.as_deref().unwrap_or("dsh".as_ref()))
+    }
+
+    /// Each `dsh` that this launch could choose, as far as can be told without running one.
+    pub(crate) fn candidates(&self) -> impl Iterator<Item = PathBuf> {
+        self.users_program().into_iter().chain(install::installed(&self.state_dir))
     }
 
     pub(crate) fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
@@ -57,10 +47,10 @@ impl Launch {
         std::path::absolute(which::which_in(program, given.or_else(|| env::var_os("PATH")), cwd).ok()?).ok()
     }
 
-    /// `dsh` with its home, without which a wheel does not even tell its version.
-    pub(crate) fn dsh(&self, program: &Path) -> Command {
+    /// `dsh` on `home`.
+    pub(crate) fn dsh(&self, program: &Path, home: &Path) -> Command {
         let mut command = self.command_for(program);
-        command.envs(std::path::absolute(&self.home).map(|home| ("DSH_HOME", home)));
+        command.envs(std::path::absolute(home).map(|home| ("DSH_HOME", home)));
         command
     }
 
@@ -75,22 +65,19 @@ impl Launch {
     }
 }
 
-/// Where the `dsh` that this launch would use is installed, which tasks must not write to.
+/// Where each `dsh` that this launch could use is installed, which tasks must not write to.
 ///
 /// That is its virtual environment, its `node_modules`, or the private installation, even before it is
 /// made. Of a shared prefix such as `/usr` or `~/.local`, only `bin` and the packages count. A `dsh` in
 /// a folder of no known kind is given as the file itself.
 pub fn installation_dirs(launch: &Launch) -> Vec<PathBuf> {
-    let program = match launch.locate() {
-        Ok(Some(program)) => program,
-        Ok(None) => return vec![install::folder(&launch.state_dir)],
-        Err(_) => return Vec::new(),
-    };
-    let mut dirs: Vec<_> = [program.canonicalize().ok(), Some(program)]
-        .into_iter()
+    let mut dirs: Vec<_> = launch
+        .candidates()
+        .flat_map(|program| [program.canonicalize().ok(), Some(program)])
         .flatten()
         .flat_map(|program| installation_of(&program))
         .filter_map(|dir| dir.canonicalize().ok())
+        .chain(launch.install.then(|| install::folder(&launch.state_dir)))
         .collect();
     dirs.sort();
     dirs.dedup_by(|inner, outer| inner.starts_with(outer));

@@ -7,6 +7,7 @@
 //!   owner, and the next [`Dsh`] with the same state folder adopts it. [`Dsh::stop`] ends it and all
 //!   that it started.
 //! - **Attached.** Someone else runs it. Its link is traded for a cookie, which outlasts its restarts.
+//!   It must have been started with the patch from [`write_patch`], which loads the bridge's plugin.
 //!
 //! ```no_run
 //! use bridge_core::{EventKind, Harness, harness::Delivery};
@@ -32,7 +33,7 @@
 //!
 //! # The state folder
 //!
-//! It has mode 0700 and serves one [`Dsh`] at a time. This crate writes nowhere else.
+//! It has mode 0700 and serves one [`Dsh`] at a time. This crate keeps files nowhere else.
 //!
 //! | File | |
 //! |---|---|
@@ -42,6 +43,7 @@
 //! | `address.json` | where Harness last listened, so that an open Web UI outlasts a restart |
 //! | `cwd/` | Harness's own, empty working folder |
 //! | `dsh-<version>/` | the private installation, if one was needed |
+//! | `home/`, `own-home.json` | Harness's home if the given one is an older Harness's, and the path of that one |
 //! | `cookie.json` | the login to an attached Harness |
 //!
 //! # Secrets
@@ -52,10 +54,11 @@
 mod agents;
 mod attached;
 mod calls;
+mod choice;
 mod companion;
 mod connection;
-mod default_model;
 mod follow;
+mod home;
 mod install;
 mod launch;
 mod link;
@@ -71,9 +74,11 @@ mod wire;
 
 use std::{path::PathBuf, sync::Arc};
 
+pub use choice::Choice;
+pub use companion::{patch_file, start_command, write_patch};
 pub use launch::{Launch, installation_dirs};
 pub use managed::{LOG as LOG_FILE, end_leftover, stored_link};
-pub use version::{TESTED_VERSIONS, is_tested};
+pub use version::{MINIMUM_VERSION, is_tested};
 
 use crate::supervisor::Supervisor;
 
@@ -86,7 +91,7 @@ pub enum Connect {
     Attached {
         /// The link that `dsh web` printed.
         link: String,
-        /// Where the cookie is kept, and the plugin's files are put for a Harness that lacks it.
+        /// Where the cookie is kept, and the plugin's files are put.
         state_dir: PathBuf,
     },
 }
@@ -94,8 +99,9 @@ pub enum Connect {
 /// A real Harness. Dropping it without [`stop`](Self::stop) still ends a managed one, but abruptly.
 pub struct Dsh {
     supervisor: Supervisor,
-    default_model: default_model::Lock,
     state_dir: PathBuf,
+    /// `None` when attached.
+    launch: Option<Launch>,
 }
 
 impl Dsh {
@@ -106,15 +112,16 @@ impl Dsh {
     ///
     /// Outside a tokio runtime.
     pub fn start(connect: Connect) -> Arc<Self> {
-        let (Connect::Managed(Launch { state_dir, .. }) | Connect::Attached { state_dir, .. }) =
-            connect.clone();
-        Arc::new(Self { supervisor: Supervisor::start(connect), default_model: Arc::default(), state_dir })
+        let (state_dir, launch) = match &connect {
+            Connect::Managed(launch) => (launch.state_dir.clone(), Some(launch.clone())),
+            Connect::Attached { state_dir, .. } => (state_dir.clone(), None),
+        };
+        Arc::new(Self { supervisor: Supervisor::start(connect), state_dir, launch })
     }
 
     /// Ends a managed Harness and every process under it; leaves an attached one alone. All later calls
     /// fail.
     pub async fn stop(&self) {
-        let _restored = default_model::settled(&self.default_model).await;
         self.supervisor.stop().await;
     }
 

@@ -25,14 +25,14 @@ use tokio::{
 };
 
 use crate::{
-    Launch, companion,
+    Choice, Launch, companion,
     connection::{Connection, OpenError, Opened},
-    install,
+    home, install,
     link::{self, Link},
     process::{Identity, POLL, Tree},
     state_dir::{self, unwritable},
     supervisor::Source,
-    version::Printed,
+    version,
 };
 
 const START_LIMIT: Duration = Duration::from_secs(90);
@@ -49,10 +49,9 @@ pub(crate) struct Managed {
     launch: Launch,
     tree: Option<Tree>,
     /// The Harness that we use, once it has answered.
-    running: Option<(Identity, Link)>,
+    running: Option<Record>,
     /// Kept to be reaped. An adopted Harness is not our child.
     child: Option<Child>,
-    version: Printed,
 }
 
 /// What the next bridge needs to adopt Harness.
@@ -63,7 +62,8 @@ struct Record {
     owner: String,
     settings: String,
     link: String,
-    version: Printed,
+    version: Option<String>,
+    warning: Option<String>,
 }
 
 /// Ends a managed Harness that outlived a killed owner, and all that it started. Returns its pid, if it ran.
@@ -93,10 +93,13 @@ impl Source for Managed {
         if self.tree.is_none() {
             self.adopt()?;
         }
-        if let Some((process, link)) = &self.running {
+        if let Some(Record { process, link, version, warning, .. }) = &self.running {
             status.lock().pid = Some(process.pid);
-            if let Ok(Some(opened)) = timeout(REJOIN_LIMIT, rejoin(*process, link)).await {
-                opened.0.version.launched_as(&self.version);
+            if let Ok(link) = Link::parse(link)
+                && let Ok(Ok(opened)) = timeout(REJOIN_LIMIT, rejoin(*process, &link)).await
+            {
+                opened.0.version.launched_as(version.as_deref());
+                status.lock().warning.clone_from(warning);
                 return Ok(opened);
             }
             tracing::warn!(pid = process.pid, "Harness has died or does not answer; starting another");
@@ -122,8 +125,7 @@ impl Source for Managed {
 
 impl Managed {
     pub fn new(launch: Launch) -> Self {
-        let mut managed =
-            Self { launch, tree: None, running: None, child: None, version: Printed::default() };
+        let mut managed = Self { launch, tree: None, running: None, child: None };
         // With no folder there is nothing to adopt, and the first attempt reports any other fault.
         let _ = managed.adopt();
         managed
@@ -140,11 +142,9 @@ impl Managed {
         let record = state_dir::read_json::<Record>(&self.file(RECORD));
         if let Some(record) = record.filter(|it| it.owner == tree.owner() && it.process.is_alive()) {
             tree.set_root(record.process);
-            let program = self.launch.locate().ok().flatten();
-            if program.is_some_and(|program| self.settings(&program) == record.settings) {
+            if self.settings() == record.settings {
                 tracing::info!(pid = record.process.pid, "found Harness still running");
-                self.version = record.version;
-                self.running = Link::parse(&record.link).ok().map(|link| (record.process, link));
+                self.running = Some(record);
             } else {
                 tracing::info!(pid = record.process.pid, "ending a Harness that has other settings");
             }
@@ -154,16 +154,18 @@ impl Managed {
     }
 
     /// A digest of all that makes one launch differ from another, the provider's key included.
-    fn settings(&self, program: &Path) -> String {
-        let Launch { home, args, hidden_env, env: added, .. } = &self.launch;
+    fn settings(&self) -> String {
+        let Launch { home, args, install, state_dir, hidden_env, env: added, .. } = &self.launch;
         // A key counts the same whether it is inherited or added.
         let inherited = env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DEEPSEEK_"));
         let variables: BTreeMap<_, _> = inherited.chain(added.iter().cloned()).collect();
-        let built = program.metadata().and_then(|file| file.modified()).ok();
+        let built = |program: &Path| program.metadata().and_then(|file| file.modified()).ok();
+        let programs =
+            Vec::from_iter(self.launch.candidates().map(|it| (it.canonicalize().ok(), built(&it))));
+        let patch = state_dir.canonicalize().map(|dir| companion::patch(&dir)).ok();
         let home = std::path::absolute(home).ok();
         let mut hasher = DefaultHasher::new();
-        (program.canonicalize().ok(), built, home, args, hidden_env, variables, companion::SOURCE)
-            .hash(&mut hasher);
+        (programs, install, home, args, hidden_env, variables, patch, companion::SOURCE).hash(&mut hasher);
         format!("{:016x}", hasher.finish())
     }
 
@@ -173,7 +175,12 @@ impl Managed {
             Some(tree) => tree,
             none => none.insert(Tree::of(&launch.state_dir).map_err(unwritable(&launch.state_dir))?),
         };
-        let program = match launch.locate()? {
+        let Choice { program, version, home, old_home, warning } = launch.choose().await?;
+        if let Some(warning) = &warning {
+            tracing::warn!("{warning}");
+        }
+        status.lock().warning.clone_from(&warning);
+        let program = match program {
             Some(program) => program,
             None => {
                 status.lock().state = HarnessState::Installing;
@@ -182,19 +189,19 @@ impl Managed {
                 program
             }
         };
-        self.version = Printed::ask(tree, launch.dsh(&program)).await;
-        let version = &self.version;
-        version.may_use(&launch.home)?;
+        if old_home.is_some() {
+            home::record_replacement(launch)?;
+        }
         let read_log = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
         let failed = |why: &dyn Display| {
             let fix =
                 format!("see {}, and check harness.command, harness.home and harness.args", log.display());
-            version.start_failure(&program, &why.to_string(), &read_log(), &fix)
+            version::start_failure(&program, version.as_deref(), why, &fix)
         };
         let last_words = |how: String| failed(&format_args!("{how}: {}", link::last_words(&read_log())));
 
-        let mut command = command(launch, &program, &log)?;
-        std::path::absolute(&launch.home).map_err(|_| failed(&"no home folder is set"))?;
+        let mut command = command(launch, &program, &home, &log)?;
+        std::path::absolute(&home).map_err(|_| failed(&"no home folder is set"))?;
         let child = tree.spawn(&mut command).map_err(|error| failed(&error))?;
         let owner = tree.owner().to_owned();
         let child = self.child.insert(child);
@@ -208,8 +215,17 @@ impl Managed {
             while refusals < LOGIN_TRIES {
                 if let Some(link) = Link::printed_in(&read_log()) {
                     match rejoin(process, &link).await {
-                        Some(opened) => return Ok((process, link, opened)),
-                        None => refusals += usize::from(process.is_alive()),
+                        Ok(opened) => return Ok((process, link, opened)),
+                        Err(OpenError::Denied) => refusals += usize::from(process.is_alive()),
+                        // It has exited, which the other branch below reports.
+                        Err(OpenError::Unreachable(_)) => {}
+                        Err(OpenError::TooOld(name)) => {
+                            let fix = "upgrade it, or remove harness.command";
+                            return Err(version::too_old(program.display(), &name, fix));
+                        }
+                        Err(OpenError::PluginMissing) => {
+                            return Err(failed(&"it did not load the bridge's plugin"));
+                        }
                     }
                 }
                 sleep(POLL).await;
@@ -224,28 +240,33 @@ impl Managed {
                 return Err(last_words(exit.map_or("it exited".into(), |exit| format!("it ended with {exit}"))));
             }
         };
-        opened.0.version.launched_as(version);
-        let (settings, version) = (self.settings(&program), version.clone());
-        let record = Record { process, owner, settings, link: link.reveal().into(), version };
+        opened.0.version.launched_as(version.as_deref());
+        let record = Record {
+            process,
+            owner,
+            settings: self.settings(),
+            link: link.reveal().into(),
+            version,
+            warning,
+        };
         state_dir::write_json(&self.file(RECORD), &record)?;
         state_dir::write_json(&self.file(ADDRESS), &link.address())?;
-        self.running = Some((process, link));
+        self.running = Some(record);
         opened.0.agents.none_yet();
         Ok(opened)
     }
 }
 
 /// Connects for as long as the process lives and does not turn us away.
-async fn rejoin(process: Identity, link: &Link) -> Option<Opened> {
+async fn rejoin(process: Identity, link: &Link) -> Result<Opened, OpenError> {
     while process.is_alive() {
         match Connection::open(link, None).await {
-            Ok(opened) => return Some(opened),
-            Err(OpenError::Denied) => break,
             Err(OpenError::Unreachable(cause)) => tracing::debug!(cause, "Harness does not answer yet"),
+            answered => return answered,
         }
         sleep(5 * POLL).await;
     }
-    None
+    Err(OpenError::Unreachable("it has exited".into()))
 }
 
 /// The port of the last start if it is free, since a browser's login holds for one port; else 0, for any.
@@ -255,7 +276,12 @@ fn port(dir: &Path) -> u16 {
 }
 
 /// Writes the files that Harness starts with, and gives its command line.
-fn command(launch: &Launch, program: &Path, log: &Path) -> Result<tokio::process::Command, Failure> {
+fn command(
+    launch: &Launch,
+    program: &Path,
+    home: &Path,
+    log: &Path,
+) -> Result<tokio::process::Command, Failure> {
     let dir = &launch.state_dir;
     let patch = companion::write_patch(dir)?;
 
@@ -264,7 +290,7 @@ fn command(launch: &Launch, program: &Path, log: &Path) -> Result<tokio::process
     let output =
         File::options().append(true).create_new(true).mode(0o600).open(log).map_err(unwritable(log))?;
 
-    let mut command = launch.dsh(program);
+    let mut command = launch.dsh(program, home);
     command.args(["--profile", "web", "--patch"]).arg(patch).args(&launch.args).arg("--no-open");
     if !launch.args.iter().any(|arg| arg == "--port" || arg.starts_with("--port=")) {
         command.args(["--port", &port(dir).to_string()]);

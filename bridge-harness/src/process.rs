@@ -166,37 +166,6 @@ impl Tree {
     }
 }
 
-/// The pid of a `dsh` whose home is `home`, among the processes that this user may inspect.
-pub(crate) fn harness_using(home: &Path) -> Option<i32> {
-    let home = home.canonicalize().ok()?;
-    let home_of = |process: &Process| {
-        let env = process.environ().ok()?;
-        let variable = |name| env.get(OsStr::new(name)).filter(|value| !value.is_empty()).map(Path::new);
-        let given = variable("DSH_HOME").unwrap_or(Path::new("~/.dsh"));
-        let path = match given.strip_prefix("~") {
-            Ok(rest) => variable("HOME")?.join(rest),
-            Err(_) => given.into(),
-        };
-        process.cwd().unwrap_or_default().join(path).canonicalize().ok()
-    };
-    let mut all = procfs::process::all_processes().ok()?.flatten();
-    let user =
-        all.find(|it| it.cmdline().is_ok_and(|it| is_harness(&it)) && home_of(it).as_ref() == Some(&home));
-    user.map(|process| process.pid)
-}
-
-/// Whether a command line is that of the wheel's runtime, or of a `dsh` script under its interpreter.
-fn is_harness(command: &[String]) -> bool {
-    let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
-    let mut words = command.iter().filter(|word| !word.starts_with('-'));
-    let interprets = |word: &&String| ["node", "python"].iter().any(|it| name(word).starts_with(it));
-    words.find(|word| !interprets(word)).is_some_and(|program| {
-        name(program) == "dsh"
-            || name(program).starts_with("deepseek-harness-sdk-runtime")
-            || program.contains("/@deepseek-ai/dsh/")
-    })
-}
-
 impl Drop for Tree {
     fn drop(&mut self) {
         if !self.members.is_empty() {

@@ -1,7 +1,6 @@
 //! The one task that owns the process and the socket, and the handle through which calls reach them.
 
 use std::{
-    ops::Deref,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -60,25 +59,12 @@ struct Shared {
     requests: Requests,
 }
 
-#[derive(Clone)]
-pub(crate) struct Handle {
-    shared: Arc<Shared>,
-    waiters: mpsc::UnboundedSender<Waiter>,
-}
-
 /// Stops the task when dropped.
 pub(crate) struct Supervisor {
-    handle: Handle,
+    shared: Arc<Shared>,
+    waiters: mpsc::UnboundedSender<Waiter>,
     stop: DropGuard,
     stopped: CancellationToken,
-}
-
-impl Deref for Supervisor {
-    type Target = Handle;
-
-    fn deref(&self) -> &Handle {
-        &self.handle
-    }
 }
 
 impl Supervisor {
@@ -95,13 +81,18 @@ impl Supervisor {
             mode,
             pid: source.first_pid(),
             error: None,
+            warning: None,
         };
         let shared =
             Arc::new(Shared { status: status.into(), latest: None.into(), requests: Requests::default() });
         let (sender, waiters) = mpsc::unbounded_channel();
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
-        let handle = Handle { shared: shared.clone(), waiters: sender };
-        let supervisor = Self { handle, stop: stop.clone().drop_guard(), stopped: stopped.clone() };
+        let supervisor = Self {
+            shared: shared.clone(),
+            waiters: sender,
+            stop: stop.clone().drop_guard(),
+            stopped: stopped.clone(),
+        };
         tokio::spawn(async move {
             let _stopped = stopped.drop_guard();
             stop.run_until_cancelled(shared.supervise(&mut *source, waiters)).await;
@@ -118,6 +109,62 @@ impl Supervisor {
     pub async fn stop(&self) {
         self.stop.token().cancel();
         self.stopped.cancelled().await;
+    }
+
+    pub fn status(&self) -> HarnessStatus {
+        self.shared.status.lock().clone()
+    }
+
+    pub fn requests(&self) -> &Requests {
+        &self.shared.requests
+    }
+
+    pub fn current(&self) -> Option<Arc<Connection>> {
+        self.shared.latest.lock().clone().filter(|connection| !connection.api.lost.is_cancelled())
+    }
+
+    /// The connection, once there is one.
+    pub async fn connection(&self) -> Result<Arc<Connection>> {
+        if let Some(connection) = self.current() {
+            return Ok(connection);
+        }
+        let since = Instant::now();
+        loop {
+            let (waiter, attempt) = oneshot::channel();
+            let _ = self.waiters.send(waiter);
+            match attempt.await.unwrap_or_else(|_| Err(stopped_failure())) {
+                Err(failure)
+                    if failure.code == attached::UNREACHABLE
+                        && self.shared.latest.lock().is_some()
+                        && since.elapsed() < PATIENCE => {}
+                attempt => return attempt.map_err(HarnessError::Unavailable),
+            }
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Makes a unary call, at most once.
+    pub async fn call<T: DeserializeOwned>(&self, method: &str, args: &Value) -> Result<T> {
+        let it = self.connection().await?;
+        if let Sent::Done(result) = it.api.send(method, args).await {
+            return result.map_err(|error| it.version.explain(error));
+        }
+        let it = self.connection().await?;
+        it.api.call(method, args).await.map_err(|error| it.version.explain(error))
+    }
+
+    /// Runs what does no harm twice, and again if the connection turns out to have been dead.
+    pub async fn repeatable<T, F>(&self, run: impl Fn(Arc<Connection>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let it = self.connection().await?;
+        match run(it.clone()).await {
+            Err(HarnessError::Disconnected(_)) => {}
+            result => return result.map_err(|error| it.version.explain(error)),
+        }
+        let it = self.connection().await?;
+        run(it.clone()).await.map_err(|error| it.version.explain(error))
     }
 }
 
@@ -216,64 +263,6 @@ impl Shared {
         let mut status = self.status.lock();
         status.state = HarnessState::Down;
         status.error.replace(failure.error.clone()).as_ref() != Some(&failure.error)
-    }
-}
-
-impl Handle {
-    pub fn status(&self) -> HarnessStatus {
-        self.shared.status.lock().clone()
-    }
-
-    pub fn requests(&self) -> &Requests {
-        &self.shared.requests
-    }
-
-    pub fn current(&self) -> Option<Arc<Connection>> {
-        self.shared.latest.lock().clone().filter(|connection| !connection.api.lost.is_cancelled())
-    }
-
-    /// The connection, once there is one.
-    pub async fn connection(&self) -> Result<Arc<Connection>> {
-        if let Some(connection) = self.current() {
-            return Ok(connection);
-        }
-        let since = Instant::now();
-        loop {
-            let (waiter, attempt) = oneshot::channel();
-            let _ = self.waiters.send(waiter);
-            match attempt.await.unwrap_or_else(|_| Err(stopped_failure())) {
-                Err(failure)
-                    if failure.code == attached::UNREACHABLE
-                        && self.shared.latest.lock().is_some()
-                        && since.elapsed() < PATIENCE => {}
-                attempt => return attempt.map_err(HarnessError::Unavailable),
-            }
-            sleep(Duration::from_millis(250)).await;
-        }
-    }
-
-    /// Makes a unary call, at most once.
-    pub async fn call<T: DeserializeOwned>(&self, method: &str, args: &Value) -> Result<T> {
-        let it = self.connection().await?;
-        if let Sent::Done(result) = it.api.send(method, args).await {
-            return result.map_err(|error| it.version.explain(error));
-        }
-        let it = self.connection().await?;
-        it.api.call(method, args).await.map_err(|error| it.version.explain(error))
-    }
-
-    /// Runs what does no harm twice, and again if the connection turns out to have been dead.
-    pub async fn repeatable<T, F>(&self, run: impl Fn(Arc<Connection>) -> F) -> Result<T>
-    where
-        F: Future<Output = Result<T>>,
-    {
-        let it = self.connection().await?;
-        match run(it.clone()).await {
-            Err(HarnessError::Disconnected(_)) => {}
-            result => return result.map_err(|error| it.version.explain(error)),
-        }
-        let it = self.connection().await?;
-        run(it.clone()).await.map_err(|error| it.version.explain(error))
     }
 }
 

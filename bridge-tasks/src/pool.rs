@@ -36,15 +36,12 @@ async fn named(shared: &Shared, order: &Order, session: &SessionId) -> Result<Fo
     let follow = || shared.harness.follow(session, pooled.as_ref().map(|pooled| pooled.last_seq));
     let mut following = follow().await?;
     // Someone is using it in Harness itself. Their turn is theirs, and may yet change the session.
-    let mut running = true;
-    while running && following.state.turn_open {
-        running = shared.harness.is_running(session).await?;
-        while running
-            && following
-                .live
-                .next()
-                .await
-                .is_some_and(|event| !matches!(event.kind, EventKind::TurnEnd { .. }))
+    while following.state.turn_open {
+        while following
+            .live
+            .next()
+            .await
+            .is_some_and(|event| !matches!(event.kind, EventKind::TurnEnd { .. }))
         {}
         following = follow().await?;
     }

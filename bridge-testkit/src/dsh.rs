@@ -1,6 +1,6 @@
 //! A real `dsh web` that the test owns.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -21,15 +21,17 @@ pub struct Dsh {
 }
 
 impl Dsh {
-    /// Starts the pinned Harness on a free port.
+    /// Starts the pinned Harness as it comes, on a free port. No bridge can attach to it.
     pub async fn start(scratch: &Scratch) -> Self {
-        Self::start_on(scratch, 0).await
+        let mut command = scratch.command(install::harness());
+        command.args(["web", "--no-open", "--port", "0"]);
+        Self::start_with(scratch, command).await
     }
 
-    /// Starts the pinned Harness on `port`, which is a [`free_port`](crate::free_port) if it is to be used again.
-    pub async fn start_on(scratch: &Scratch, port: u16) -> Self {
+    /// Starts the pinned Harness with a patch on `port`: 0, or a [`free_port`](crate::free_port) to use again.
+    pub async fn start_patched(scratch: &Scratch, patch: &Path, port: u16) -> Self {
         let mut command = scratch.command(install::harness());
-        command.args(["--profile", "web", "--no-open", "--port", &port.to_string()]);
+        command.args(["web", "--patch"]).arg(patch).args(["--no-open", "--port", &port.to_string()]);
         Self::start_with(scratch, command).await
     }
 

@@ -8,10 +8,11 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// The Harness release that tests run against unless they name another.
+/// The Harness release that tests run against.
 pub const HARNESS_VERSION: &str = "0.2.1rc2";
 /// The Hermes release that tests run against.
 pub const HERMES_VERSION: &str = "0.19.0";
+const OLD_HARNESS_VERSION: &str = "0.1.5rc1";
 const NODE_VERSION: &str = "22.20.0";
 
 /// The `dsh` executable of [`HARNESS_VERSION`].
@@ -19,8 +20,12 @@ pub fn harness() -> PathBuf {
     harness_version(HARNESS_VERSION)
 }
 
-/// The `dsh` executable of a release, spelled as pip spells it.
-pub fn harness_version(version: &str) -> PathBuf {
+/// The `dsh` of a 0.1.5, which the bridge must pass over, and whose home it must leave alone.
+pub fn old_harness() -> PathBuf {
+    harness_version(OLD_HARNESS_VERSION)
+}
+
+fn harness_version(version: &str) -> PathBuf {
     pinned("dsh", version, &[&format!("deepseek-harness-runtime-bin=={version}")])
 }
 

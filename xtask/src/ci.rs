@@ -17,8 +17,7 @@ pub fn run() -> Result<()> {
     prerequisites::system_packages()?;
     // Tests would install these too, but with the progress hidden.
     install::harness();
-    install::harness_version("0.1.2rc1");
-    install::harness_version("0.1.5rc1");
+    install::old_harness();
     install::hermes();
 
     shell::run(&mut cargo(&["fmt", "--all", "--check"]))?;

@@ -40,6 +40,7 @@ fn describe(status: &Value) -> String {
         ("url", plain(&status["url"])),
         ("harness", joined(harness, &["state", "mode", "version"], ", ")),
         ("error", plain(&harness["error"])),
+        ("warning", plain(&harness["warning"])),
         ("model", joined(status, &["provider", "model"], "/")),
         ("preset", plain(&status["preset"])),
         ("sandbox", plain(&status["sandboxPolicy"]["defaultMode"])),

@@ -144,17 +144,17 @@ impl Settings {
 #[derive(Clone, Hash, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct HarnessSettings {
-    /// By default the `dsh` on `PATH`.
+    /// By default the `dsh` on `PATH`. It must be 0.2.1 or later.
     pub command: Option<PathBuf>,
-    /// By default `$DSH_HOME`, else `~/.dsh`.
+    /// By default `$DSH_HOME`, else `~/.dsh`. One that a [0.1.x uses](COMPATIBILITY.md#the-home-of-an-older-harness) is only read.
     pub home: Option<PathBuf>,
     /// More arguments for `dsh web`. Put no secret here.
     #[serde(deserialize_with = "null_as_default")]
     pub args: Vec<String>,
-    /// Attach to a running Harness, by the link that `dsh web` prints.
+    /// Attach to a running Harness, by the link that `dsh web` prints. It needs the [patch](COMPATIBILITY.md#attaching).
     #[schemars(with = "Option<String>")]
     pub url: Option<Link>,
-    /// With no `dsh` found, install the makers' package 0.2.1rc2 under the state folder.
+    /// With no `dsh` found, or one that is too old, install the makers' package 0.2.1rc2 under the state folder.
     pub install: bool,
     /// With this many idle agents, a managed Harness is restarted once its tasks have ended. That ends leftover background commands.
     #[serde(deserialize_with = "number")]

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use bridge_testkit::{Bridge, Dsh, Scratch, Step, eventually, script};
+use bridge_testkit::{Bridge, Scratch, Step, eventually, script};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -281,8 +281,8 @@ async fn the_diff_command_gives_exact_bytes_in_any_encoding_or_says_what_is_miss
 #[tokio::test]
 async fn a_task_that_loses_harness_tells_what_it_changed() {
     let scratch = Scratch::new();
-    let (mut dsh, app) = (Dsh::start(&scratch).await, scratch.project("app"));
-    let bridge = bridge(&scratch).settings(json!({"harness": {"url": dsh.link()}})).start().await;
+    let (attached, mut dsh) = bridge(&scratch).attached().await;
+    let (bridge, app) = (attached.start().await, scratch.project("app"));
     let steps = [Step::bash("touch half"), Step::say("Never.").after_gate("lost")];
     let id = submit(&bridge, task(&app, steps, json!({"isolation": "worktree", "checks": ["true"]}))).await;
     scratch.model().wait_for_gate("lost").await;

@@ -16,6 +16,7 @@ mod limits;
 mod mcp;
 mod needles;
 mod official_clients;
+mod old_home;
 mod operation;
 mod own_agent;
 mod plans;

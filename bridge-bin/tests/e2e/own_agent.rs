@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use bridge_testkit::{Bridge, Dsh, Scratch, Step, eventually, within};
+use bridge_testkit::{Bridge, Scratch, Step, eventually, within};
 use serde_json::{Value, json};
 
 use crate::world::{bridge, done, task, text};
@@ -171,9 +171,8 @@ async fn a_managed_agent_is_refused_also_after_adoption() {
 #[tokio::test]
 async fn an_attached_agent_is_refused() {
     let scratch = Scratch::new();
-    let dsh = Dsh::start(&scratch).await;
-    let attached = json!({"harness": {"url": dsh.link()}});
-    let bridge = bridge(&scratch).settings(patient()).settings(attached).visible_in_sandbox().start().await;
+    let (attached, _dsh) = bridge(&scratch).settings(patient()).visible_in_sandbox().attached().await;
+    let bridge = attached.start().await;
     let target = Target::new(&scratch, &bridge).await;
     target.assert_refused_to_the_agent(&scratch, &bridge).await;
     target.assert_served_to_the_user(&scratch, &bridge).await;

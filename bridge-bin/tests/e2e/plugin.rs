@@ -1,6 +1,6 @@
-//! The companion plugin's tools, and the life of a managed Harness.
+//! The companion plugin and its patch, and the life of a managed Harness.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
 use bridge_testkit::{Bridge, Dsh, Remote, Scratch, Step, eventually, free_port, install, is_running};
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ async fn a_managed_harness_lists_tools_and_renames_and_attaches_stored_sessions(
     let (mut bridge, project) = (bridge(&scratch).start().await, scratch.project("app"));
     let session = done(&bridge, task(&project, [], json!({}))).await["sessionId"].take();
     assert_lists_what_the_model_got(&bridge, &scratch).await;
-    let stored = std::fs::read(bridge.state_dir().join("harness/address.json")).unwrap();
+    let stored = fs::read(bridge.state_dir().join("harness/address.json")).unwrap();
     let link = reqwest::Url::parse(&bridge.harness_link().await).unwrap();
     assert_eq!(serde_json::from_slice::<Value>(&stored).unwrap(), link.authority(), "for the next start");
     bridge.restart().await;
@@ -70,24 +70,66 @@ async fn a_managed_harness_lists_tools_and_renames_and_attaches_stored_sessions(
 }
 
 #[tokio::test]
-async fn without_the_plugin_the_step_that_is_named_works() {
+async fn an_attached_harness_without_the_plugin_is_refused_and_the_command_that_is_named_works() {
     let scratch = Scratch::new();
-    let mut dsh = Dsh::start_on(&scratch, free_port()).await;
-    let bridge = bridge(&scratch).settings(json!({"harness": {"url": dsh.link()}})).start().await;
-    assert_eq!(bridge.call("status_get", json!({})).await["harness"]["pid"], dsh.pid());
-    assert_failure(&bridge.call("harness_list_tools", json!({})).await, "plugin-needed", "run a task");
-    let session = done(&bridge, task(&scratch.project("app"), [], json!({}))).await["sessionId"].take();
-    assert_lists_what_the_model_got(&bridge, &scratch).await;
+    let (app, port) = (scratch.project("app"), free_port());
+    let run = async |line: &str| {
+        let mut shell = scratch.command("sh");
+        let line = format!("PATH=\"$0:$PATH\"; exec {line} --no-open --port {port}");
+        shell.args(["-c", &line]).arg(install::harness().parent().unwrap());
+        Dsh::start_with(&scratch, shell).await
+    };
+    let attach_to = |dsh: &Dsh| {
+        let settings = json!({"stateDir": scratch.root().join("the state"), "harness": {"url": dsh.link()}});
+        bridge(&scratch).settings(settings).start()
+    };
+    let mut dsh = run("dsh web").await;
+    let mut bridge = attach_to(&dsh).await;
+    let refused = bridge.call("agent_run", task(&app, [], json!({}))).await;
+    assert_failure(&refused, "plugin-needed", "`dsh web --patch ");
+    let status = bridge.call("status_get", json!({})).await["harness"].take();
+    assert_eq!([&status["state"], &status["error"]], [&json!("down"), &refused["error"]]);
+    assert!(scratch.model().requests().is_empty());
 
-    let patch = bridge.state_dir().join("harness/patch.yml");
-    let refused = bridge.call("attach_session", json!({"sessionId": session})).await;
-    assert_failure(&refused, "plugin-needed", &format!("`dsh web --patch {}`", patch.display()));
     dsh.stop().await;
-    let mut command = scratch.command(install::harness());
-    command.args(["web", "--patch"]).arg(patch).args(["--no-open", "--port", &dsh.port().to_string()]);
-    let dsh = Dsh::start_with(&scratch, command).await;
+    bridge.stop().await;
+    let dsh = run(text(&refused["error"]).split('`').nth(1).unwrap()).await;
+    let bridge = attach_to(&dsh).await;
+    let session = done(&bridge, task(&app, [], json!({}))).await["sessionId"].take();
+    assert_lists_what_the_model_got(&bridge, &scratch).await;
     assert_eq!(bridge.call("attach_session", json!({"sessionId": session})).await["attached"], true);
     assert_eq!(bridge.call("status_get", json!({})).await["harness"]["pid"], dsh.pid());
+}
+
+#[tokio::test]
+async fn a_managed_harness_whose_plugin_is_switched_off_does_not_start() {
+    let scratch = Scratch::new();
+    let patch = scratch.root().join("own.yml");
+    fs::write(&patch, "- {id: bridge-companion, disabled: true}").unwrap();
+    let bridge = bridge(&scratch).settings(json!({"harness": {"args": ["--patch", patch]}})).start().await;
+    assert_failure(&bridge.call("preset_list", json!({})).await, "harness-start-failed", "bridge's plugin");
+}
+
+#[tokio::test]
+async fn the_model_gets_the_raw_session_log_only_if_the_user_has_turned_that_on() {
+    const ON: &str = "- {id: session-log-deepseek, config: {enabled: true}}";
+    let cases = [
+        ("unused.yml", false),
+        ("dsh/profiles/web/cordis.patch.yml", true),
+        ("dsh/cordis.patch.yml", true),
+        ("args.yml", true),
+    ];
+    for (file, is_sent) in cases {
+        let scratch = Scratch::new();
+        let (args, file) = (scratch.root().join("args.yml"), scratch.root().join(file));
+        fs::write(&args, "[]").unwrap();
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(&file, ON).unwrap();
+        let bridge = bridge(&scratch).settings(json!({"harness": {"args": ["--patch", args]}})).start().await;
+        done(&bridge, task(&scratch.project("app"), [Step::bash("true")], json!({}))).await;
+        let requests = scratch.model().requests();
+        assert_eq!(requests.iter().any(|it| it.get("dsh_session_log").is_some()), is_sent, "{file:?}");
+    }
 }
 
 #[tokio::test]

@@ -86,12 +86,12 @@ async fn no_secret_is_in_a_command_line_an_environment_a_reply_a_log_or_an_open_
     }
 
     // Only when attached is the link known early enough to be exported.
-    let settings =
-        json!({"stateDir": scratch.root().join("other"), "harness": {"url": link, "command": null}});
-    let attached = crate::world::bridge(&scratch).settings(settings).env("RUST_LOG", "trace");
-    let attached = attached.env("LINK", &link).env("PLAIN", "inherited").start().await;
+    let other = crate::world::bridge(&scratch).settings(json!({"stateDir": scratch.root().join("other")}));
+    let (attached, dsh) = other.env("RUST_LOG", "trace").attached().await;
+    let attached = attached.env("LINK", dsh.link()).env("PLAIN", "inherited").start().await;
     let order = task(&scratch.project("second"), [], json!({"checks": ["env | grep -e LINK -e PLAIN"]}));
     assert_eq!(text(&done(&attached, order).await["checks"][0]["output"]).trim(), "PLAIN=inherited");
-    assert_clean("attached settings", &attached.call("config_get", json!({})).await.to_string());
-    assert_clean("the attached log", &attached.log());
+    for shown in [attached.call("config_get", json!({})).await.to_string(), attached.log()] {
+        assert!(!shown.is_empty() && !shown.contains(dsh.link().split_once("token=").unwrap().1), "{shown}");
+    }
 }

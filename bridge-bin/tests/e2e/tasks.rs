@@ -1,6 +1,6 @@
 //! `agent_run` against a real Harness.
 
-use bridge_testkit::{Dsh, Remote, Scratch, Step, eventually, script};
+use bridge_testkit::{Remote, Scratch, Step, eventually, script};
 use serde_json::{Value, json};
 
 use crate::world::{assert_failure, bridge, done, settled, submit, task, text};
@@ -249,16 +249,14 @@ async fn bad_requests_name_their_cause_and_fix() {
 #[tokio::test]
 async fn an_attached_harness_runs_tasks_and_keeps_its_default_model() {
     let scratch = Scratch::new();
-    let (dsh, app) = (Dsh::start(&scratch).await, scratch.project("app"));
-    let harness = dsh.remote().await;
+    let (attached, dsh) = bridge(&scratch).attached().await;
+    let (harness, app) = (dsh.remote().await, scratch.project("app"));
     let catalog = harness.call("session/modelCatalog", json!({})).await;
     let models = catalog["groups"][0]["models"].as_array().unwrap();
     let other =
         models.iter().map(|model| &model["id"]).find(|id| **id != catalog["default"]["model"]).unwrap();
     let [provider, model] = ["provider", "model"].map(|part| text(&catalog["default"][part]));
-    let settings =
-        json!({"harness": {"url": dsh.link(), "command": null}, "model": format!("{provider}/{model}")});
-    let mut bridge = bridge(&scratch).settings(settings).start().await;
+    let mut bridge = attached.settings(json!({"model": format!("{provider}/{model}")})).start().await;
 
     let steps = [Step::bash("echo hi > hello.txt"), Step::say("Written.")];
     done(&bridge, task(&app, steps, json!({"model": other}))).await;

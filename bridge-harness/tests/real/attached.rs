@@ -14,6 +14,12 @@ fn attach(scratch: &Scratch, link: String) -> Arc<Dsh> {
     Dsh::start(Connect::Attached { link, state_dir: scratch.root().join("state") })
 }
 
+/// A Harness with the patch of the state folder that [`attach`] uses.
+async fn start(scratch: &Scratch, port: u16) -> bridge_testkit::Dsh {
+    let patch = bridge_harness::write_patch(&scratch.root().join("state")).unwrap();
+    bridge_testkit::Dsh::start_patched(scratch, &patch, port).await
+}
+
 fn seqs(events: &[Event]) -> Vec<u64> {
     events.iter().map(|event| event.seq).collect()
 }
@@ -21,7 +27,7 @@ fn seqs(events: &[Event]) -> Vec<u64> {
 #[tokio::test]
 async fn following_has_no_gap_and_no_repeat_over_a_cut_socket_and_over_pages() {
     let scratch = Scratch::new();
-    let server = bridge_testkit::Dsh::start(&scratch).await;
+    let server = start(&scratch, 0).await;
     let (remote, proxy) = (server.remote().await, Proxy::to(server.port()).await);
     let link = server.link().replace(&format!(":{}/", server.port()), &format!(":{}/", proxy.port));
     let harness = attach(&scratch, link);
@@ -58,7 +64,7 @@ async fn following_has_no_gap_and_no_repeat_over_a_cut_socket_and_over_pages() {
 #[tokio::test]
 async fn the_users_default_model_survives_concurrent_selections() {
     let scratch = Scratch::new();
-    let server = bridge_testkit::Dsh::start(&scratch).await;
+    let server = start(&scratch, 0).await;
     let (remote, harness) = (server.remote().await, attach(&scratch, server.link().into()));
     let models = harness.models().await.unwrap();
     let other = models.available.iter().find(|model| **model != models.default).unwrap();
@@ -90,7 +96,7 @@ async fn the_users_default_model_survives_concurrent_selections() {
 #[tokio::test]
 async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
     let scratch = Scratch::new();
-    let mut server = bridge_testkit::Dsh::start_on(&scratch, free_port()).await;
+    let mut server = start(&scratch, free_port()).await;
     let (link, port) = (server.link().to_owned(), server.port());
     let token = link.split_once("token=").unwrap().1;
     let stranger =
@@ -103,14 +109,13 @@ async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
 
     // A client that comes later still learns of the sub-agent.
     scratch.model().wait_for_gate("never").await;
-    let late = Dsh::start(Connect::Attached { link: link.clone(), state_dir: scratch.root().join("late") });
+    let late = attach(&scratch, link.clone());
     assert_eq!(late.busy_subagents(&session).await.unwrap().len(), 1);
     late.stop().await;
 
     server.stop().await;
     let unreachable = unavailable(&*stranger()).await;
-    let (state, server) =
-        tokio::join!(harness.inspect(&session), bridge_testkit::Dsh::start_on(&scratch, port));
+    let (state, server) = tokio::join!(harness.inspect(&session), start(&scratch, port));
     assert_eq!(state.unwrap().cwd, scratch.project("app"));
     let denied = unavailable(&*stranger()).await;
     assert_eq!([&*unreachable.code, &*denied.code], ["harness-unreachable", "harness-login"]);

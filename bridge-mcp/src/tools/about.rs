@@ -1,6 +1,6 @@
 //! Tools about the bridge itself.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bridge_core::{Failure, harness::HarnessState};
 use schemars::JsonSchema;
@@ -44,7 +44,10 @@ async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failur
             (models, presets) = (found.0.ok(), found.1.ok());
         }
     }
-    let has_api_key = models.as_ref().map(|models| !models.available.is_empty());
+    // Harness lists only the models of providers that have a key.
+    let providers =
+        models.as_ref().map(|models| BTreeSet::from_iter(models.available.iter().map(|id| &id.provider)));
+    let has_api_key = providers.as_ref().map(|providers| !providers.is_empty());
     let (load, settings) = (bridge.tasks.load(), bridge.tasks.settings());
     let choose = |models| {
         bridge_tasks::choose_model(models, settings.provider.as_deref(), settings.model.as_deref()).ok()
@@ -57,6 +60,7 @@ async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failur
         "model": model.or(settings.model.clone()),
         "preset": bridge.tasks.own_preset()?.map(|(preset, _)| preset).or(presets.map(|presets| presets.default)),
         "hasApiKey": has_api_key,
+        "providers": providers,
         "agentsLive": load.agents_live,
         "queueActive": load.queue_active,
         "sandboxPolicy": {

@@ -64,12 +64,6 @@ impl Runner {
             if self.turns.is_working() {
                 harness.cancel(&line.session).await?;
                 while self.turns.is_working() && self.next_event(line, STALL).await? {}
-                if self.turns.is_working()
-                    && !harness.is_running(&line.session).await?
-                    && !self.next_event(line, CALM).await?
-                {
-                    self.turns.turn_open = false;
-                }
                 continue;
             }
             self.list_background(line).await?;

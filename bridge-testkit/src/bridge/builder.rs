@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use super::Bridge;
-use crate::{Scratch, free_port, install};
+use crate::{Dsh, Scratch, free_port, install};
 
 /// Made by [`Bridge::builder`].
+#[derive(Clone)]
 #[must_use]
 pub struct BridgeBuilder {
     pub(super) binary: PathBuf,
@@ -55,10 +57,35 @@ impl BridgeBuilder {
 
     /// Stores a [`free_port`] as the managed Harness's last, so that no other test takes it during a restart.
     pub fn lasting_harness_port(self) -> Self {
-        let folder = PathBuf::from(self.settings["stateDir"].as_str().unwrap()).join("harness");
+        let folder = self.harness_folder();
         fs::create_dir_all(&folder).unwrap();
         fs::write(folder.join("address.json"), format!(r#""127.0.0.1:{}""#, free_port())).unwrap();
         self
+    }
+
+    /// Links the pinned Harness in as the bridge's private installation, which then needs no network.
+    pub fn with_private_installation(self) -> Self {
+        let folder = self.harness_folder().join(format!("dsh-{}", install::HARNESS_VERSION));
+        fs::create_dir_all(&folder).unwrap();
+        symlink(install::harness().parent().unwrap(), folder.join("bin")).unwrap();
+        fs::write(folder.join("complete"), "").unwrap();
+        self
+    }
+
+    fn harness_folder(&self) -> PathBuf {
+        PathBuf::from(self.settings["stateDir"].as_str().unwrap()).join("harness")
+    }
+
+    /// Starts a Harness with the patch that this bridge's binary writes, and sets `harness.url` to it.
+    ///
+    /// The patch belongs to one binary and state folder, so choose those first.
+    pub async fn attached(self) -> (Self, Dsh) {
+        let writer = self.clone().prepare();
+        let output = writer.cli(["setup", "patch", "--json"]).output().await.unwrap();
+        assert!(output.status.success(), "`setup patch` failed: {output:?}");
+        let reply: Value = serde_json::from_slice(&output.stdout).unwrap();
+        let dsh = Dsh::start_patched(&self.scratch, reply["patch"].as_str().unwrap().as_ref(), 0).await;
+        (self.settings(json!({"harness": {"url": dsh.link(), "command": null}})), dsh)
     }
 
     /// Writes the settings file and starts nothing, for tests of the command line and of failed starts.

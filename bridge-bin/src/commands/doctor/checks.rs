@@ -3,6 +3,7 @@
 use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, process::Command, time::Duration};
 
 use bridge_core::{Failure, SandboxMode};
+use bridge_harness::Choice;
 use bridge_workdir::Sandbox;
 use serde_json::Value;
 
@@ -13,8 +14,9 @@ use crate::{
         setup,
     },
     env_file::{self, API_KEY, HERMES_TOKEN},
+    home_files,
     output::plain,
-    settings::Config,
+    settings::{Config, Link},
     state::{StateDir, TOKEN},
 };
 
@@ -72,75 +74,69 @@ pub fn token(config: &Config) -> Finding {
     }
 }
 
-pub async fn harness(config: &Config, status: Option<&Value>) -> Finding {
-    let version = match (status.map(|status| &status["harness"]), &config.settings.harness.url) {
-        (Some(harness), _) if harness["state"] == "down" => {
-            return Err(Fault::Failure(plain(&harness["error"])));
-        }
-        (Some(harness), _) if harness["state"] != "ready" => {
-            return warned(format_args!("it is {}", plain(&harness["state"])), "try again soon");
-        }
-        (Some(harness), _) => plain(&harness["version"]),
-        (None, Some(link)) => {
-            let place = format!(
-                "{}:{}",
-                link.0.host_str().unwrap_or_default(),
-                link.0.port_or_known_default().unwrap_or_default()
-            );
-            return match tokio::time::timeout(Duration::from_secs(3), tokio::net::TcpStream::connect(&place))
-                .await
-            {
-                Ok(Ok(_)) => {
-                    Ok(format!("something listens on {place}; the link is tried when the server starts"))
-                }
-                _ => failed(
-                    format_args!("nothing answers on {place}"),
-                    "start `dsh web` there, or remove harness.url",
-                ),
-            };
-        }
-        (None, None) => {
-            let Some(program) = wiring::launch(config).locate()? else {
-                return match prints(Command::new("python3").args(["-c", "import venv, ensurepip"])) {
-                    Some(_) => Ok("will be installed at the first start".into()),
-                    None => failed(
-                        "no dsh, and no python3 with venv to install it",
-                        "install python3 and python3-venv",
-                    ),
-                };
-            };
-            // A home of its own, so that asking leaves the user's untouched.
-            let home = tempfile::tempdir().map_err(crate::failure::system("making a temporary folder"))?;
-            match prints(Command::new(&program).arg("--version").env("DSH_HOME", home.path())) {
-                Some(version) => version,
-                None => {
-                    return failed(
-                        format_args!("`{} --version` fails", program.display()),
-                        "reinstall it, or correct harness.command",
-                    );
-                }
-            }
-        }
-    };
-    // An attached 0.1.x does not tell which it is.
-    if bridge_harness::is_tested(&version) || version.is_empty() || version == "0.1.x" {
-        return Ok(format!("version {version}"));
+/// What a running server says of its Harness.
+pub fn running_harness(harness: &Value) -> Finding {
+    match harness["state"].as_str() {
+        Some("ready") => version(&plain(&harness["version"]), harness["warning"].as_str()),
+        Some("down") => Err(Fault::Failure(plain(&harness["error"]))),
+        _ => warned(format_args!("it is {}", plain(&harness["state"])), "try again soon"),
     }
-    warned(
-        format_args!("version {version} is untested"),
-        &format!("if tasks fail, use one of {}", bridge_harness::TESTED_VERSIONS.join(", ")),
-    )
 }
 
-pub fn api_key(config: &Config, status: Option<&Value>) -> Finding {
+pub async fn attached_harness(config: &Config, Link(url): &Link) -> Finding {
+    let place =
+        format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+    let command = bridge_harness::start_command(&config.harness_state_dir());
+    let start = format!("`{command}`, whose file `hermes-dsh-bridge setup patch` writes");
+    match tokio::time::timeout(Duration::from_secs(3), tokio::net::TcpStream::connect(&place)).await {
+        Ok(Ok(_)) => Ok(format!(
+            "something listens on {place}; it must be {start}, and is tried when the server starts"
+        )),
+        _ => failed(
+            format_args!("nothing answers on {place}"),
+            &format!("start {start}, or remove harness.url"),
+        ),
+    }
+}
+
+/// The Harness that a server would start.
+pub fn chosen_harness(choice: Result<Choice, Failure>) -> Finding {
+    let choice = choice?;
+    let can_install = || prints(Command::new("python3").args(["-c", "import venv, ensurepip"])).is_some();
+    match (&choice.program, &choice.version) {
+        (Some(_), Some(name)) => version(name, choice.warning.as_deref()),
+        (Some(program), None) => failed(
+            format_args!("`{} --version` tells no version", program.display()),
+            "reinstall it, or correct harness.command",
+        ),
+        (None, _) if !can_install() => failed(
+            "no usable dsh, and no python3 with venv to install it",
+            "install python3 and python3-venv",
+        ),
+        (None, _) => match &choice.warning {
+            Some(warning) => warned("will be installed at the first start", warning),
+            None => Ok("will be installed at the first start".into()),
+        },
+    }
+}
+
+fn version(name: &str, warning: Option<&str>) -> Finding {
+    match warning {
+        Some(warning) => warned(format_args!("version {name}"), warning),
+        None if name.is_empty() || bridge_harness::is_tested(name) => Ok(format!("version {name}")),
+        None => warned(
+            format_args!("version {name} is untested"),
+            &format!("if tasks fail, use {}", bridge_harness::MINIMUM_VERSION),
+        ),
+    }
+}
+
+/// `home` is the one that Harness runs on.
+pub fn api_key(config: &Config, home: &Path, status: Option<&Value>) -> Finding {
     let fix =
         format!("run `hermes-dsh-bridge setup hermes` with {API_KEY} set, or enter it in Harness's Web UI");
-    let credentials = fs::read_to_string(config.harness_home().join(".credentials.yaml")).unwrap_or_default();
-    // The Web UI keeps each provider's key under `refs`, by the name of its variable.
-    let credentials: Value = serde_saphyr::from_str(&credentials).unwrap_or_default();
-    let mut entered = credentials["refs"].as_object().into_iter().flatten();
     let is_kept = env_file::get(&config.harness_env_file(), API_KEY).is_some()
-        || entered.any(|(name, key)| name.ends_with("API_KEY") && !plain(key).is_empty());
+        || home_files::keys(home).keys().any(|name| name.ends_with("API_KEY"));
     match status.and_then(|status| status["hasApiKey"].as_bool()) {
         Some(true) => Ok("Harness has one".into()),
         Some(false) => failed("the running Harness has none", &fix),
@@ -167,20 +163,25 @@ pub fn git() -> Finding {
 }
 
 pub fn sessions(config: &Config, listing: Option<&Value>) -> Finding {
-    let store = config.harness_home().join("sessions");
-    match (fs::read_dir(&store), listing) {
-        (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {
-            Ok(format!("none yet in {}", store.display()))
+    let mut stores = Vec::new();
+    for store in wiring::session_roots(config) {
+        match fs::read_dir(&store) {
+            Ok(_) => stores.push(store.display().to_string()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                let fix = "check it, and the setting harness.home";
+                return failed(format_args!("cannot read {}: {error}", store.display()), fix);
+            }
         }
-        (Err(error), _) => failed(
-            format_args!("cannot read {}: {error}", store.display()),
-            "check it, and the setting harness.home",
-        ),
-        (_, Some(listing)) if listing["skipped"] != 0 => warned(
-            format_args!("{} logs in {} cannot be read", listing["skipped"], store.display()),
+    }
+    let stores = stores.join(" and ");
+    match listing {
+        _ if stores.is_empty() => Ok("none yet".into()),
+        Some(listing) if listing["skipped"] != 0 => warned(
+            format_args!("{} logs in {stores} cannot be read", listing["skipped"]),
             "upgrade the bridge if Harness is newer",
         ),
-        _ => Ok(store.display().to_string()),
+        _ => Ok(stores),
     }
 }
 

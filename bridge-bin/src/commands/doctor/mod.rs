@@ -5,7 +5,7 @@ mod checks;
 use bridge_core::Failure;
 use serde_json::{Value, json};
 
-use super::{Outcome, exit_code};
+use super::{Outcome, exit_code, serve::wiring};
 use crate::{
     client::Client,
     output::{Output, items, plain},
@@ -57,12 +57,22 @@ async fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
     let client = Client::of_running(config).await;
     let ask = async |tool| client.as_ref()?.call(tool, json!({"limit": 1})).await.ok();
     let (status, listing) = (ask("status_get").await, ask("session_list").await);
+    let launch = wiring::launch(config);
+    let (harness, home) = match (&status, &config.settings.harness.url) {
+        (Some(status), _) => (checks::running_harness(&status["harness"]), launch.last_home()),
+        (None, Some(link)) => (checks::attached_harness(config, link).await, launch.home),
+        (None, None) => {
+            let choice = launch.choose().await;
+            let home = choice.as_ref().map_or(launch.last_home(), |choice| choice.home.clone());
+            (checks::chosen_harness(choice), home)
+        }
+    };
     vec![
         ("settings", checks::settings(config)),
         ("port", checks::port(config, client.is_some()).await),
         ("token", checks::token(config)),
-        ("harness", checks::harness(config, status.as_ref()).await),
-        ("api-key", checks::api_key(config, status.as_ref())),
+        ("harness", harness),
+        ("api-key", checks::api_key(config, &home, status.as_ref())),
         ("sandbox", checks::sandbox().await),
         ("git", checks::git()),
         ("sessions", checks::sessions(config, listing.as_ref())),

@@ -1,6 +1,7 @@
 //! Turns the settings into the parts of the server.
 
 use std::{
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -87,6 +88,12 @@ pub fn jail(config: &Config) -> Result<Jail, Failure> {
     SensitiveNames::new(globs).map(|sensitive| Jail::new(folders, sensitive)).map_err(refusal)
 }
 
+/// Both homes that Harness may run on, so that the history neither waits for that choice nor depends on it.
+pub fn session_roots(config: &Config) -> Vec<PathBuf> {
+    let launch = launch(config);
+    vec![launch.home.join("sessions"), launch.own_home().join("sessions")]
+}
+
 pub fn bridge(
     config: &Config,
     jail: Jail,
@@ -113,8 +120,7 @@ pub fn bridge(
         approval_timeout: Duration::from_millis(settings.approval_timeout_ms.get()),
         question_timeout: Duration::from_millis(settings.question_timeout_ms.get()),
     };
-    let history =
-        Arc::new(History::new(config.harness_home().join("sessions"), config.state_dir().join("index")));
+    let history = Arc::new(History::of_roots(session_roots(config), config.state_dir().join("index")));
     let warming = Arc::clone(&history);
     std::thread::spawn(move || warming.warm_up());
     Ok(Bridge {

@@ -90,8 +90,8 @@ pub fn edits(config: &Config, http: bool, print: bool) -> Result<Vec<Edit>, Fail
 }
 
 /// Starts the server and Harness, and returns the steps that only the user can take.
-pub async fn try_out(config: &Config, http: bool, key_is_new: bool) -> Result<Vec<String>, Failure> {
-    if key_is_new {
+pub async fn try_out(config: &Config, http: bool, needs_restart: bool) -> Result<Vec<String>, Failure> {
+    if needs_restart {
         stop::end_server(config).await?;
     }
     let status = Client::starting(config).await?.settled_status().await?;

@@ -1,5 +1,6 @@
 //! `setup`: connecting Hermes, and keeping the server running.
 
+mod carry_over;
 mod edit;
 pub(super) mod hermes;
 mod systemd;
@@ -10,7 +11,7 @@ use std::path::Path;
 use bridge_core::Failure;
 use serde_json::{Value, json};
 
-use self::edit::Edit;
+use self::{carry_over::CarryOver, edit::Edit};
 use super::{Outcome, exit_code};
 use crate::{
     env_file::{self, API_KEY},
@@ -44,16 +45,22 @@ enum Target {
     },
     /// Write a systemd user unit that starts the server at login
     Systemd,
+    /// Write the patch that a Harness needs before the bridge can attach to it
+    Patch,
 }
 
 pub async fn execute(Args { target, print }: Args, config: &Config, output: Output) -> Outcome {
-    let mut edits = match target {
-        Target::Hermes { http } => hermes::edits(config, http, print)?,
-        Target::Systemd => vec![systemd::unit(config)?],
+    let (mut edits, carry_over) = match target {
+        Target::Hermes { http } => (hermes::edits(config, http, print)?, CarryOver::find(config).await),
+        Target::Systemd => (vec![systemd::unit(config)?], None),
+        Target::Patch => return patch(config, print, output),
     };
-    let key = keep_api_key(config)?;
-    let key_is_new = key.as_ref().is_some_and(Edit::changes);
-    edits.extend(key);
+    let mut for_harness = Vec::from_iter(keep_api_key(config, carry_over.as_ref())?);
+    if let Some(carry_over) = &carry_over {
+        for_harness.extend(carry_over.edits()?);
+    }
+    let needs_restart = for_harness.iter().any(Edit::changes);
+    edits.extend(for_harness);
     if print {
         let files: Vec<_> = edits
             .iter()
@@ -70,11 +77,15 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
         .iter()
         .map(|edit| json!({"path": edit.path.to_string_lossy(), "changed": edit.changes()}))
         .collect();
+    bridge_harness::write_patch(&config.harness_state_dir())?;
     edits.iter().try_for_each(Edit::apply)?;
     let remaining = match target {
-        Target::Hermes { http } => hermes::try_out(config, http, key_is_new).await?,
-        Target::Systemd => vec![systemd::ENABLE.to_owned()],
+        Target::Hermes { http } => hermes::try_out(config, http, needs_restart).await?,
+        _ => vec![systemd::ENABLE.to_owned()],
     };
+    if let Some(carry_over) = carry_over {
+        carry_over.verify(config).await?;
+    }
     output.show(&json!({"files": files, "remaining": remaining}), |done| {
         let file = |file: &Value| {
             format!(
@@ -95,15 +106,31 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
     Ok(exit_code(true))
 }
 
+/// `setup patch`.
+fn patch(config: &Config, print: bool, output: Output) -> Outcome {
+    let folder = config.harness_state_dir();
+    if !print {
+        bridge_harness::write_patch(&folder)?;
+    }
+    let (file, command) = (bridge_harness::patch_file(&folder), bridge_harness::start_command(&folder));
+    output.show(&json!({"patch": file.to_string_lossy(), "command": command}), |_| {
+        format!("Start Harness as `{command}`, and set harness.url to the link that it prints.")
+    });
+    Ok(exit_code(true))
+}
+
 /// A server that Hermes or systemd starts gets none of this shell's variables, so Harness's go in a file.
-fn keep_api_key(config: &Config) -> Result<Option<Edit>, Failure> {
+fn keep_api_key(config: &Config, carry_over: Option<&CarryOver>) -> Result<Option<Edit>, Failure> {
     let path = config.harness_env_file();
     let in_shell = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let mut variables: Vec<_> = in_shell
         .filter(|(name, value)| KEPT_PREFIXES.iter().any(|kept| name.starts_with(kept)) && !value.is_empty())
         .collect();
-    if !variables.iter().any(|(name, _)| name == API_KEY) && env_file::get(&path, API_KEY).is_none() {
+    let has_key = variables.iter().any(|(name, _)| name == API_KEY)
+        || env_file::get(&path, API_KEY).is_some()
+        || carry_over.is_some_and(CarryOver::has_api_key);
+    if !has_key {
         variables.extend(
             env_file::get(&config.places.hermes_home.join(".env"), API_KEY).map(|key| (API_KEY.into(), key)),
         );
