@@ -9,8 +9,9 @@ use std::{
 };
 
 use bridge_core::Failure;
+use bridge_mcp::CALLER_PATH_HEADER;
 use bytes::Bytes;
-use http::{Request, Response, header};
+use http::{HeaderName, HeaderValue, Request, Response, header};
 use http_body_util::{BodyExt, Full};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
@@ -32,6 +33,8 @@ const POLL: Duration = Duration::from_millis(100);
 
 pub struct Client<'a> {
     state: StateDir<'a>,
+    /// Sent with each call, for the tasks that it starts.
+    path: Option<HeaderValue>,
 }
 
 impl<'a> Client<'a> {
@@ -54,7 +57,13 @@ impl<'a> Client<'a> {
                  `hermes-dsh-bridge stop` and start it again"
             ));
         }
-        Self { state }
+        Self { state, path: None }
+    }
+
+    /// Gives its tasks this process's `PATH`, so that they find the tools that the user's shell does.
+    pub fn with_own_path(self) -> Self {
+        let path = std::env::var("PATH").ok().and_then(|path| HeaderValue::from_bytes(path.as_bytes()).ok());
+        Self { path, ..self }
     }
 
     /// The tool's reply, or its failure. A task that failed is a reply: it has more than `error` and `code`.
@@ -123,7 +132,12 @@ impl<'a> Client<'a> {
     async fn exchange(&self, tool: &str, arguments: Value) -> Result<Value, Box<dyn Error>> {
         let params = json!({"name": tool, "arguments": arguments});
         let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
-        let body = post(&mut connect(self.state.0).await?, &message).await?.collect().await?.to_bytes();
+        let mut request = request(&message)?;
+        request
+            .headers_mut()
+            .extend(self.path.clone().map(|path| (HeaderName::from_static(CALLER_PATH_HEADER), path)));
+        let mut connection = connect(self.state.0).await?;
+        let body = connection.sender.send_request(request).await?.collect().await?.to_bytes();
         let message: Value = serde_json::from_slice(&body)?;
         // A refusal by the server itself is a failure in the same form as a tool's.
         if message["code"].is_string() {
@@ -163,6 +177,10 @@ pub async fn post(
     connection: &mut Connection,
     message: &Value,
 ) -> Result<Response<Incoming>, Box<dyn Error>> {
+    Ok(connection.sender.send_request(request(message)?).await?)
+}
+
+fn request(message: &Value) -> http::Result<Request<Full<Bytes>>> {
     let mut request = Request::post(bridge_mcp::PATH)
         .header(header::HOST, "localhost")
         .header(header::CONTENT_TYPE, "application/json");
@@ -179,5 +197,5 @@ pub async fn post(
             .filter_map(|(name, value)| Some((name, value?)))
             .fold(request, |request, (name, value)| request.header(name, value));
     }
-    Ok(connection.sender.send_request(request.body(message.to_string().into())?).await?)
+    request.body(message.to_string().into())
 }

@@ -3,9 +3,7 @@
 use std::{
     fs::{File, TryLockError},
     io::{Read, Seek, SeekFrom},
-    path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::LazyLock,
     time::{Duration, Instant},
 };
 
@@ -22,12 +20,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(3);
 
-/// Asked for early: once an upgrade has replaced the file, the system names the deleted one.
-static PROGRAM: LazyLock<std::io::Result<PathBuf>> = LazyLock::new(std::env::current_exe);
-
 /// Returns once a server listens, whoever started it.
 pub async fn ensure_server(config: &Config) -> Result<(), Failure> {
-    LazyLock::force(&PROGRAM);
     let state = StateDir(config.state_dir());
     if socket::connect(state.0).await.is_ok() {
         return Ok(());
@@ -80,7 +74,7 @@ impl Started {
         let mut log = StateDir(config.state_dir()).open(LOG)?;
         let mut spawn = || {
             let log_offset = log.seek(SeekFrom::End(0))?;
-            let mut command = Command::new(PROGRAM.as_ref().map_err(std::io::Error::kind)?);
+            let mut command = Command::new(&config.places.program);
             command.args(["serve", "--detached", "--json"]);
             if let Some(file) = &config.file {
                 command.arg("--config").arg(file);

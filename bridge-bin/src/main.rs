@@ -17,6 +17,9 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    if let Some(code) = bridge_sandbox::run_helper() {
+        return code;
+    }
     let cli = cli::Cli::parse();
     let output = output::Output { json: cli.json };
     commands::execute(cli, output).unwrap_or_else(|failure| {

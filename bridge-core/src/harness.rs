@@ -20,6 +20,9 @@ pub trait Harness: Send + Sync {
     /// Its state now. Never waits.
     fn status(&self) -> HarnessStatus;
 
+    /// What a sandbox must know of this Harness.
+    async fn agent_needs(&self) -> Result<AgentNeeds>;
+
     /// The agent presets.
     async fn presets(&self) -> Result<Presets>;
 
@@ -211,6 +214,15 @@ pub enum HarnessMode {
     Managed,
     /// Someone else.
     Attached,
+}
+
+/// What a sandbox must know of the Harness whose agents work in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AgentNeeds {
+    /// What Harness runs and reads for every agent: its runtime, and the user's skills and instructions.
+    pub files: Vec<PathBuf>,
+    /// Harness's own port, which no agent may reach.
+    pub port: Option<u16>,
 }
 
 /// Harness's agent presets.

@@ -74,6 +74,11 @@ impl ErrorKind {
         self.words().code
     }
 
+    /// The cause, in words.
+    pub fn why(&self) -> String {
+        self.words().why
+    }
+
     fn words(&self) -> Words {
         let words = |code, what, why: &str, fix| Words { code, what, why: why.to_owned(), fix };
         let refused = |code, why: &str, fix| words(code, "path refused", why, fix);
@@ -94,9 +99,7 @@ impl ErrorKind {
                 "it leads outside the open folders",
                 "add its folder to workspaceRoots",
             ),
-            Self::TooWide => {
-                refused("protected-folder", "an agent there could change all of the home folder", NARROWER)
-            }
+            Self::TooWide => refused("protected-folder", "it would open all of the home folder", NARROWER),
             Self::HoldsProtected(path) => {
                 refused("protected-folder", &format!("it holds the protected {}", path.display()), NARROWER)
             }

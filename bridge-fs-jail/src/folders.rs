@@ -72,24 +72,34 @@ impl Folders {
         let checked = || {
             self.make_if_default(&path)?;
             let folder = real_folder(&path)?;
-            if self.is_in_worktree(&folder) {
-                return Ok(folder);
-            }
-            if !self.roots.is_empty() && !self.roots.iter().any(|root| folder.starts_with(root)) {
-                return Err(ErrorKind::OutsideRoots);
-            }
-            if self.home.starts_with(&folder) {
-                return Err(ErrorKind::TooWide);
-            }
-            if let Some(outer) = self.protector_of(&folder) {
-                return Err(ErrorKind::Protected(outer.to_owned()));
-            }
-            match self.protected.iter().find(|inner| inner.starts_with(&folder)) {
-                Some(inner) => Err(ErrorKind::HoldsProtected(inner.clone())),
-                None => Ok(folder),
-            }
+            self.judge_as_folder(&folder).map(|()| folder)
         };
         checked().map_err(|kind| JailError { kind, path })
+    }
+
+    /// Whether an agent may have all that is at this real path.
+    pub(crate) fn judge_as_folder(&self, real: &Path) -> Result<(), ErrorKind> {
+        if self.is_in_worktree(real) {
+            return Ok(());
+        }
+        if !self.roots.is_empty() && !self.roots.iter().any(|root| real.starts_with(root)) {
+            return Err(ErrorKind::OutsideRoots);
+        }
+        if self.home.starts_with(real) {
+            return Err(ErrorKind::TooWide);
+        }
+        if let Some(outer) = self.protector_of(real) {
+            return Err(ErrorKind::Protected(outer.to_owned()));
+        }
+        match self.protected.iter().find(|inner| inner.starts_with(real)) {
+            Some(inner) => Err(ErrorKind::HoldsProtected(inner.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// The folders that have been [opened](Self::open), and the default one.
+    pub fn opened(&self) -> Vec<PathBuf> {
+        self.opened.read().iter().cloned().collect()
     }
 
     /// Opens a task's real folder to a [`Jail`](crate::Jail), which without roots has only the default folder.

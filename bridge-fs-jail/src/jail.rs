@@ -64,6 +64,25 @@ impl Jail {
         self.sensitive.hide(real, false)
     }
 
+    /// Whether a folder at this real path is closed with all that is in it.
+    pub fn is_sensitive_folder(&self, real: &Path) -> bool {
+        self.sensitive.hide(real, true)
+    }
+
+    /// The real path of a file or folder that an agent may be given to read. It is judged like a task's
+    /// folder, and must not be sensitive.
+    pub fn readable(&self, path: &Path) -> Result<PathBuf, JailError> {
+        let judged = Judged { given: self.folders.expand(path), real: self.folders.resolve(path) };
+        let verdict = || {
+            self.folders.judge_as_folder(&judged.real)?;
+            if self.hides(&judged, judged.real.is_dir()) {
+                return Err(ErrorKind::Sensitive);
+            }
+            Ok(dunce::canonicalize(&judged.given)?)
+        };
+        verdict().map_err(|kind| JailError { kind, path: path.to_owned() })
+    }
+
     /// The real path, and what is there, if anything.
     pub fn stat(&self, path: &Path) -> Result<(PathBuf, Option<Metadata>), JailError> {
         self.within(path, Path::is_dir, |path| {

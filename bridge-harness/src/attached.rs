@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    companion,
     connection::{Connection, OpenError, Opened},
     link::Link,
-    listener, state_dir,
+    listener,
+    plugin::{self, Plugin},
+    state_dir,
     supervisor::Source,
     version::{self, MINIMUM_VERSION},
 };
@@ -23,6 +24,7 @@ const OR_MANAGED: &str = "or remove harness.url to let the bridge start its own"
 pub(crate) struct Attached {
     pub link: String,
     pub state_dir: PathBuf,
+    pub plugin: Plugin,
 }
 
 /// A link's token dies with its process, but the cookie that it gave does not.
@@ -41,16 +43,16 @@ impl Source for Attached {
     async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
         let link = Link::parse(&self.link)?;
         let origin = link.to_string();
-        companion::write_patch(&self.state_dir)?;
+        self.plugin.write()?;
         let file = self.state_dir.join("cookie.json");
         let kept = state_dir::read_json::<Login>(&file).filter(|login| login.origin == origin);
         let kept = kept.and_then(|login| login.cookie.parse().ok());
-        let opened = Connection::open(&link, kept).await;
+        let opened = Connection::open(&link, kept, &self.plugin).await;
         // Also if the login failed: its agents can still reach the bridge.
         let target = link.clone();
         let pid = tokio::task::spawn_blocking(move || listener::pid_at(&target.resolve())).await;
         status.lock().pid = pid.ok().flatten();
-        let start = companion::start_command(&self.state_dir);
+        let start = self.plugin.start_command();
         let opened = opened.map_err(|error| match error {
             OpenError::Denied => Failure::new(
                 "harness-login",
@@ -71,11 +73,12 @@ impl Source for Attached {
                 &name,
                 format_args!("upgrade it to {MINIMUM_VERSION} and start it as `{start}`, {OR_MANAGED}"),
             ),
+            OpenError::PluginFaulty(fault) => plugin::cannot_confine(&link, &fault),
             OpenError::PluginMissing => Failure::new(
                 "plugin-needed",
                 "cannot use Harness",
                 &link,
-                "it lacks the bridge's plugin",
+                "it lacks this bridge's plugin",
                 format_args!("stop it and start it as `{start}`, {OR_MANAGED}"),
             ),
         })?;

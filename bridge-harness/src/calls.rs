@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use bridge_core::{
     Harness, HarnessError, ModelId, SandboxMode, SessionId,
     harness::{
-        Answer, Delivery, Following, HarnessMode, HarnessStatus, Job, Models, Preset, Presets, RequestEvent,
-        Result, SessionState,
+        AgentNeeds, Answer, Delivery, Following, HarnessMode, HarnessStatus, Job, Models, Preset, Presets,
+        RequestEvent, Result, SessionState,
     },
 };
 use futures::{StreamExt, stream::BoxStream};
@@ -15,9 +15,9 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::{
-    Dsh,
-    companion::{self, Created},
-    follow, home, requests, wire,
+    Dsh, follow, home, requests,
+    tool_names::{self, Created},
+    wire,
 };
 
 impl Dsh {
@@ -48,6 +48,11 @@ fn text_of<'a>(path: &'a Path, call: &str) -> Result<&'a str> {
 impl Harness for Dsh {
     fn status(&self) -> HarnessStatus {
         self.supervisor.status()
+    }
+
+    async fn agent_needs(&self) -> Result<AgentNeeds> {
+        let connection = self.supervisor.connection().await?;
+        Ok(AgentNeeds { files: connection.agent_files.clone(), port: connection.link.port() })
     }
 
     async fn presets(&self) -> Result<Presets> {
@@ -155,7 +160,7 @@ impl Harness for Dsh {
 
     async fn tool_names(&self, preset: &str) -> Result<Vec<String>> {
         let dir = &self.state_dir;
-        self.supervisor.repeatable(|it| async move { companion::tool_names(&it, dir, preset).await }).await
+        self.supervisor.repeatable(|it| async move { tool_names::tool_names(&it, dir, preset).await }).await
     }
 
     async fn attach(&self, session: &SessionId, path: &Path) -> Result<String> {

@@ -1,6 +1,7 @@
 //! One login to one Harness process: its unary calls and its socket.
 
 use std::{
+    path::PathBuf,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -19,9 +20,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     agents::Agents,
-    companion::{self, ToolNames},
     link::Link,
+    plugin::{Greeting, Plugin},
     socket::{self, Pump, Socket},
+    tool_names::ToolNames,
     version::{self, Version},
     wire::{self, RemoteError},
 };
@@ -44,6 +46,8 @@ pub(crate) struct Connection {
     pub version: Version,
     pub agents: Agents,
     pub tool_names: ToolNames,
+    /// What this Harness runs and reads for every agent.
+    pub agent_files: Vec<PathBuf>,
     /// Set if its Harness is to be replaced once the connection ends.
     pub retired: AtomicBool,
 }
@@ -58,6 +62,8 @@ pub(crate) enum OpenError {
     /// It has this version.
     TooOld(String),
     PluginMissing,
+    /// The plugin cannot confine it, for this reason.
+    PluginFaulty(String),
 }
 
 /// Makes unary calls.
@@ -78,9 +84,13 @@ pub(crate) enum Sent<T> {
 
 impl Connection {
     /// Logs in by the link's token, or else by the cookie of an earlier login.
-    pub async fn open(link: &Link, kept: Option<HeaderValue>) -> std::result::Result<Opened, OpenError> {
+    pub async fn open(
+        link: &Link,
+        kept: Option<HeaderValue>,
+        plugin: &Plugin,
+    ) -> std::result::Result<Opened, OpenError> {
         let attempt = async || {
-            let opened = timeout(LOGIN_LIMIT, Self::log_in(link, kept.clone())).await;
+            let opened = timeout(LOGIN_LIMIT, Self::log_in(link, kept.clone(), plugin)).await;
             opened.unwrap_or_else(|_| Err(OpenError::Unreachable("it does not answer".into())))
         };
         match attempt().await {
@@ -90,7 +100,11 @@ impl Connection {
         attempt().await
     }
 
-    async fn log_in(link: &Link, kept: Option<HeaderValue>) -> std::result::Result<Opened, OpenError> {
+    async fn log_in(
+        link: &Link,
+        kept: Option<HeaderValue>,
+        plugin: &Plugin,
+    ) -> std::result::Result<Opened, OpenError> {
         let http = Client::builder()
             .no_proxy()
             .redirect(redirect::Policy::none())
@@ -124,9 +138,11 @@ impl Connection {
             return Err(OpenError::TooOld(name));
         }
         let unusable = |error| unusable(version.explain(error));
-        if !companion::is_loaded(&api).await.map_err(unusable)? {
-            return Err(OpenError::PluginMissing);
-        }
+        let agent_files = match plugin.greet(&api).await.map_err(unusable)? {
+            Greeting::Ready(files) => files,
+            Greeting::Missing => return Err(OpenError::PluginMissing),
+            Greeting::Faulty(fault) => return Err(OpenError::PluginFaulty(fault)),
+        };
         let ready = pump.next_event().await.map_err(HarnessError::Disconnected).map_err(unusable)?;
         let Ready { client_id } = wire::parse("$events", ready.get()).map_err(unusable)?;
         let (agents, tool_names, retired) = Default::default();
@@ -139,6 +155,7 @@ impl Connection {
                 version,
                 agents,
                 tool_names,
+                agent_files,
                 retired,
             }),
             pump,

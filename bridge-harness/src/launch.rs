@@ -9,7 +9,10 @@ use std::{
 
 use tokio::process::Command;
 
-use crate::install;
+use crate::{
+    install,
+    plugin::{Plugin, PluginConfig},
+};
 
 /// How to start Harness. `home` and `state_dir` must be set.
 #[derive(Clone, Default)]
@@ -28,9 +31,16 @@ pub struct Launch {
     pub hidden_env: Vec<String>,
     /// More variables for Harness and its installer. A `PATH` here is also where programs are sought.
     pub env: Vec<(OsString, OsString)>,
+    /// Where the plugin finds the tasks' sandboxes.
+    pub plugin: PluginConfig,
 }
 
 impl Launch {
+    /// The plugin that Harness is started with.
+    pub fn plugin(&self) -> Plugin {
+        Plugin::new(&self.state_dir, &self.plugin)
+    }
+
     /// The user's own `dsh`, whatever its version.
     pub(crate) fn users_program(&self) -> Option<PathBuf> {
         self.which(self.command.as_deref().unwrap_or("dsh".as_ref()))

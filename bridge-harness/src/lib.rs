@@ -7,7 +7,7 @@
 //!   owner, and the next [`Dsh`] with the same state folder adopts it. [`Dsh::stop`] ends it and all
 //!   that it started.
 //! - **Attached.** Someone else runs it. Its link is traded for a cookie, which outlasts its restarts.
-//!   It must have been started with the patch from [`write_patch`], which loads the bridge's plugin.
+//!   It must have been started with the patch from [`Plugin::write`], which loads the bridge's plugin.
 //!
 //! ```no_run
 //! use bridge_core::{EventKind, Harness, harness::Delivery};
@@ -39,7 +39,7 @@
 //! |---|---|
 //! | `dsh.log`, `dsh.log.1` | the output of this start and of the one before; they hold the link |
 //! | `process.json` | the running Harness: pid, start time and link |
-//! | `patch.yml`, `companion.mjs` | the launch patch and the plugin that it loads |
+//! | `patch.yml`, `plugin-<hash>/` | the launch patch and the plugin that it loads |
 //! | `address.json` | where Harness last listened, so that an open Web UI outlasts a restart |
 //! | `cwd/` | Harness's own, empty working folder |
 //! | `dsh-<version>/` | the private installation, if one was needed |
@@ -55,7 +55,6 @@ mod agents;
 mod attached;
 mod calls;
 mod choice;
-mod companion;
 mod connection;
 mod follow;
 mod home;
@@ -64,20 +63,22 @@ mod launch;
 mod link;
 mod listener;
 mod managed;
+mod plugin;
 mod process;
 mod requests;
 mod socket;
 mod state_dir;
 mod supervisor;
+mod tool_names;
 mod version;
 mod wire;
 
 use std::{path::PathBuf, sync::Arc};
 
 pub use choice::Choice;
-pub use companion::{patch_file, start_command, write_patch};
 pub use launch::{Launch, installation_dirs};
 pub use managed::{LOG as LOG_FILE, end_leftover, stored_link};
+pub use plugin::{Plugin, PluginConfig};
 pub use version::{MINIMUM_VERSION, is_tested};
 
 use crate::supervisor::Supervisor;
@@ -93,6 +94,8 @@ pub enum Connect {
         link: String,
         /// Where the cookie is kept, and the plugin's files are put.
         state_dir: PathBuf,
+        /// Where the plugin finds the tasks' sandboxes.
+        plugin: PluginConfig,
     },
 }
 

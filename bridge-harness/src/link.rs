@@ -35,6 +35,10 @@ impl Link {
         format!("{}:{}", self.0.host_str()?, self.0.port_or_known_default()?).parse().ok()
     }
 
+    pub fn port(&self) -> Option<u16> {
+        self.0.port_or_known_default()
+    }
+
     /// All that its host resolves to. Blocks.
     pub fn resolve(&self) -> Vec<SocketAddr> {
         self.0.socket_addrs(|| None).unwrap_or_default()

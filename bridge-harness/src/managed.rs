@@ -25,10 +25,11 @@ use tokio::{
 };
 
 use crate::{
-    Choice, Launch, companion,
+    Choice, Launch,
     connection::{Connection, OpenError, Opened},
     home, install,
     link::{self, Link},
+    plugin::{self, Plugin},
     process::{Identity, POLL, Tree},
     state_dir::{self, unwritable},
     supervisor::Source,
@@ -96,7 +97,8 @@ impl Source for Managed {
         if let Some(Record { process, link, version, warning, .. }) = &self.running {
             status.lock().pid = Some(process.pid);
             if let Ok(link) = Link::parse(link)
-                && let Ok(Ok(opened)) = timeout(REJOIN_LIMIT, rejoin(*process, &link)).await
+                && let Ok(Ok(opened)) =
+                    timeout(REJOIN_LIMIT, rejoin(*process, &link, &self.launch.plugin())).await
             {
                 opened.0.version.launched_as(version.as_deref());
                 status.lock().warning.clone_from(warning);
@@ -155,17 +157,17 @@ impl Managed {
 
     /// A digest of all that makes one launch differ from another, the provider's key included.
     fn settings(&self) -> String {
-        let Launch { home, args, install, state_dir, hidden_env, env: added, .. } = &self.launch;
+        let Launch { home, args, install, hidden_env, env: added, .. } = &self.launch;
         // A key counts the same whether it is inherited or added.
         let inherited = env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DEEPSEEK_"));
         let variables: BTreeMap<_, _> = inherited.chain(added.iter().cloned()).collect();
         let built = |program: &Path| program.metadata().and_then(|file| file.modified()).ok();
         let programs =
             Vec::from_iter(self.launch.candidates().map(|it| (it.canonicalize().ok(), built(&it))));
-        let patch = state_dir.canonicalize().map(|dir| companion::patch(&dir)).ok();
+        let patch = self.launch.plugin().patch();
         let home = std::path::absolute(home).ok();
         let mut hasher = DefaultHasher::new();
-        (programs, install, home, args, hidden_env, variables, patch, companion::SOURCE).hash(&mut hasher);
+        (programs, install, home, args, hidden_env, variables, patch).hash(&mut hasher);
         format!("{:016x}", hasher.finish())
     }
 
@@ -214,7 +216,7 @@ impl Managed {
             let mut refusals = 0;
             while refusals < LOGIN_TRIES {
                 if let Some(link) = Link::printed_in(&read_log()) {
-                    match rejoin(process, &link).await {
+                    match rejoin(process, &link, &launch.plugin()).await {
                         Ok(opened) => return Ok((process, link, opened)),
                         Err(OpenError::Denied) => refusals += usize::from(process.is_alive()),
                         // It has exited, which the other branch below reports.
@@ -222,6 +224,9 @@ impl Managed {
                         Err(OpenError::TooOld(name)) => {
                             let fix = "upgrade it, or remove harness.command";
                             return Err(version::too_old(program.display(), &name, fix));
+                        }
+                        Err(OpenError::PluginFaulty(fault)) => {
+                            return Err(plugin::cannot_confine(program.display(), &fault));
                         }
                         Err(OpenError::PluginMissing) => {
                             return Err(failed(&"it did not load the bridge's plugin"));
@@ -258,9 +263,9 @@ impl Managed {
 }
 
 /// Connects for as long as the process lives and does not turn us away.
-async fn rejoin(process: Identity, link: &Link) -> Result<Opened, OpenError> {
+async fn rejoin(process: Identity, link: &Link, plugin: &Plugin) -> Result<Opened, OpenError> {
     while process.is_alive() {
-        match Connection::open(link, None).await {
+        match Connection::open(link, None, plugin).await {
             Err(OpenError::Unreachable(cause)) => tracing::debug!(cause, "Harness does not answer yet"),
             answered => return answered,
         }
@@ -283,7 +288,7 @@ fn command(
     log: &Path,
 ) -> Result<tokio::process::Command, Failure> {
     let dir = &launch.state_dir;
-    let patch = companion::write_patch(dir)?;
+    let patch = launch.plugin().write()?;
 
     // A file, because a pipe would break when the bridge is killed.
     let _ = fs::rename(log, log.with_extension("log.1"));

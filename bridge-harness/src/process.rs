@@ -86,16 +86,13 @@ impl Tree {
         self.members.insert(root);
     }
 
-    /// Starts a process that no terminal's signals reach, and whose descendants stay its descendants.
+    /// Starts a process that no terminal's signals reach. It is no subreaper, since Node never reaps an orphan.
     pub fn spawn(&mut self, command: &mut Command) -> io::Result<tokio::process::Child> {
         command.env(OWNER, &self.owner).stdin(Stdio::null());
-        #[expect(unsafe_code, reason = "only the child itself can become a subreaper")]
-        // SAFETY: the closure makes three system calls, and neither allocates nor takes a lock.
+        #[expect(unsafe_code, reason = "only the child itself can start a session")]
+        // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
         unsafe {
-            command.pre_exec(|| {
-                rustix::process::setsid()?;
-                Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
-            });
+            command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?));
         }
         let child = command.spawn()?;
         if let Some(root) = child.id().and_then(Identity::of) {

@@ -25,6 +25,7 @@ use crate::{
     attached::{self, Attached},
     connection::{Connection, Opened, Sent},
     managed::Managed,
+    plugin::Plugin,
     requests::Requests,
 };
 
@@ -71,8 +72,9 @@ impl Supervisor {
     pub fn start(connect: Connect) -> Self {
         let (mode, mut source): (_, Box<dyn Source>) = match connect {
             Connect::Managed(launch) => (HarnessMode::Managed, Box::new(Managed::new(launch))),
-            Connect::Attached { link, state_dir } => {
-                (HarnessMode::Attached, Box::new(Attached { link, state_dir }))
+            Connect::Attached { link, state_dir, plugin } => {
+                let plugin = Plugin::new(&state_dir, &plugin);
+                (HarnessMode::Attached, Box::new(Attached { link, state_dir, plugin }))
             }
         };
         let status = HarnessStatus {

@@ -20,6 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::server::seats;
 
+/// Carries the command line's `PATH`. It opens folders to a task, so it counts only on the private socket.
+pub const CALLER_PATH_HEADER: &str = "bridge-caller-path";
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 const NOT_WAITED: &str =
     "too many calls are waiting already; call again later, or watch many tasks with one task_wait";
@@ -32,6 +34,7 @@ type Describe = Box<dyn Fn() -> String + Send>;
 #[derive(Default)]
 struct Call {
     hung_up: CancellationToken,
+    caller_path: Option<String>,
     not_waited: AtomicBool,
     describe: Mutex<Option<Describe>>,
 }
@@ -45,7 +48,10 @@ pub(crate) async fn serve(
     context: &RequestContext<RoleServer>,
     handler: impl Future<Output = CallToolResult>,
 ) -> CallToolResult {
-    let call = Arc::new(Call { hung_up: context.ct.clone(), ..Call::default() });
+    let header =
+        context.extensions.get::<http::request::Parts>().and_then(|it| it.headers.get(CALLER_PATH_HEADER));
+    let caller_path = header.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let call = Arc::new(Call { hung_up: context.ct.clone(), caller_path, ..Call::default() });
     let handler = CALL.scope(Arc::clone(&call), handler).map(|mut result| {
         if call.not_waited.load(Ordering::Relaxed)
             && let Some(ContentBlock::Text(block)) = result.content.first_mut()
@@ -70,6 +76,11 @@ pub(crate) async fn serve(
         reply = handler => reply,
         never = report => never,
     }
+}
+
+/// The `PATH` of the command line that made this call.
+pub(crate) fn caller_path() -> Option<String> {
+    CALL.try_with(|call| call.caller_path.clone()).ok().flatten()
 }
 
 /// Ends after `limit`, or when nobody is left to wait for. `describe` gives the progress messages.

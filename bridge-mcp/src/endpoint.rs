@@ -91,6 +91,9 @@ impl Endpoint {
         if request.uri().path() == METRICS_PATH {
             return plain(metrics::CONTENT_TYPE, metrics::render(bridge, &self.registry.times));
         }
+        if access.is_some() {
+            request.headers_mut().remove(crate::call::CALLER_PATH_HEADER);
+        }
         // Every reply is JSON, but rmcp insists that the client takes event streams too.
         let accept = HeaderValue::from_static("application/json, text/event-stream");
         request.headers_mut().insert(header::ACCEPT, accept);

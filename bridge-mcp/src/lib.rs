@@ -23,6 +23,7 @@ mod tools;
 
 pub use access::{Access, AllowedHost, AllowedOrigin};
 pub use arguments::nearest;
+pub use call::CALLER_PATH_HEADER;
 pub use endpoint::{MAX_BODY_BYTES, PATH};
 pub use peer::Lineage;
 pub use schema::of as schema_of;

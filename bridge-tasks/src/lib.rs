@@ -14,10 +14,12 @@ mod policy;
 mod pool;
 mod prompt;
 mod record;
+mod refusals;
 mod relay;
 mod report;
 mod request;
 mod runner;
+mod sandboxes;
 mod schedule;
 mod shared;
 mod store;
@@ -41,9 +43,11 @@ pub use bounds::refusal;
 pub use changes::Moved;
 pub use policy::Policy;
 pub use pool::{choose_model, choose_preset};
+pub use refusals::{Refused, RefusedKind};
 pub use relay::{Pending, PendingId};
-pub use report::{ChangedFile, Check, Report, ToolCall};
+pub use report::{Background, ChangedFile, Check, Report, ToolCall};
 pub use request::TaskRequest;
+pub use sandboxes::sandbox_failure;
 pub use shared::{blocking, promptly};
 pub use task::{Activity, LocalTime, Progress, Status, Task};
 pub use tasks::{Load, Tasks};
@@ -86,8 +90,6 @@ pub struct Settings {
     pub question_timeout: Duration,
     /// How long each check may run.
     pub check_timeout: Duration,
-    /// Variables that checks do not inherit.
-    pub hidden_env: Vec<String>,
     /// Who is told of events.
     pub webhooks: Vec<Webhook>,
 }

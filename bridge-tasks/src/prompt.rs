@@ -1,6 +1,7 @@
 //! The words that the bridge adds to a caller's.
 
-use bridge_core::text;
+use bridge_core::{SandboxMode, text};
+use bridge_sandbox::Host;
 
 use crate::{
     Check, Report, Task,
@@ -22,7 +23,7 @@ pub fn resume<'a>(unseen_messages: impl Iterator<Item = &'a str>) -> String {
 }
 
 /// The task comes first, because Harness makes a session's title from the start of its first prompt.
-pub fn task(Brief { task, context }: &Brief, order: &Order, earlier: &[Task]) -> String {
+pub fn task(Brief { task, context }: &Brief, order: &Order, earlier: &[Task], hosts: &[Host]) -> String {
     let mut parts = vec![task.clone()];
     parts.extend(context.as_deref().map(background));
     for Task { title, result, .. } in earlier {
@@ -36,6 +37,7 @@ pub fn task(Brief { task, context }: &Brief, order: &Order, earlier: &[Task]) ->
             order.cwd
         ));
     }
+    parts.extend((order.sandbox != SandboxMode::DangerFullAccess).then(|| sandbox(order, hosts)));
     if !order.checks.is_empty() {
         parts.push(format!(
             "These commands will be run afterwards, and must pass:\n{}",
@@ -44,6 +46,22 @@ pub fn task(Brief { task, context }: &Brief, order: &Order, earlier: &[Task]) ->
     }
     parts.push(ASK_FOR_ACCOUNT.into());
     parts.join("\n\n")
+}
+
+/// `standing` are the hosts of the settings.
+fn sandbox(order: &Order, standing: &[Host]) -> String {
+    let name = |host: &Host| match *host == Host::DEVELOPMENT {
+        true => "the usual package registries, code hosts and language documentation".to_owned(),
+        false => host.to_string(),
+    };
+    let hosts: Vec<_> = standing.iter().chain(&order.hosts).map(name).collect();
+    let hosts = if hosts.is_empty() { "no host".into() } else { hosts.join(", ") };
+    let read: String = order.read.iter().map(|path| format!(", {path:?}")).collect();
+    format!(
+        "You work in a sandbox. It shows this repository, the system, the user's toolchains{read} and nothing \
+         else. Its /tmp, home folder and localhost are its own, and last only for this task. It reaches {hosts}. \
+         For another host, a port of the user's machine or a path to read, call request_access."
+    )
 }
 
 pub fn repair(checks: &[Check]) -> String {
@@ -77,7 +95,7 @@ mod tests {
         let order = serde_json::json!({"cwd": "/app", "sandbox": "read-only", "sandbox_was_given": false, "fresh": false,
             "budget": {"timeout_ms": 1}, "checks": [], "max_repairs": 0, "after": [], "isolated": false});
         let brief = Brief { task: "Fix it.".into(), context: Some(context.into()) };
-        let prompt = task(&brief, &serde_json::from_value(order).unwrap(), &[]);
+        let prompt = task(&brief, &serde_json::from_value(order).unwrap(), &[], &[]);
         let (before, after) = prompt.split_once(context).unwrap();
         let opening = before.lines().last().unwrap();
         assert!(before.starts_with("Fix it.\n") && opening != "<context>");

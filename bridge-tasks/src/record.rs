@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bridge_core::{Failure, SandboxMode, SessionId, TaskId};
+use bridge_sandbox::Host;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,11 @@ pub struct Order {
     pub isolated: bool,
     /// The copy of `cwd` that an isolated task got.
     pub worktree: Option<PathBuf>,
+    #[serde(default)]
+    pub read: Vec<PathBuf>,
+    #[serde(default)]
+    pub hosts: Vec<Host>,
+    pub caller_path: Option<String>,
 }
 
 impl Order {

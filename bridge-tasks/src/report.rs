@@ -1,12 +1,14 @@
 //! A task's result, fitted into a size that is cheap for the caller to read.
 
-use bridge_core::{SessionId, Stats, harness::Job, text};
+use std::path::PathBuf;
+
+use bridge_core::{SessionId, Stats, text};
 use bridge_fs_jail::names;
 use bridge_workdir::{FileChange, FileStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Account,
+    Account, Refused,
     turns::{REPAIR_MARK, Turns},
 };
 
@@ -16,6 +18,8 @@ const CHECKS_SIZE: usize = 4_000;
 const FILES_SIZE: usize = 3_000;
 const LISTED_COMMANDS: usize = 5;
 const COMMAND_SIZE: usize = 150;
+const LISTED_FINDINGS: usize = 5;
+const FINDING_SIZE: usize = 300;
 const ONLY_COMMITS: &str = "No file differs, but git stored new work in the worktree: a commit, a stash or staged \
     content. task_apply brings only files, so first have this session check that work out.";
 
@@ -25,6 +29,18 @@ const ONLY_COMMITS: &str = "No file differs, but git stored new work in the work
 pub struct Report {
     /// The session that has the whole story.
     pub session_id: SessionId,
+    /// What it asked for and did not get.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Refused>,
+    /// What it left in git folders that git would have run, and was disarmed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disarmed: Vec<String>,
+    /// Files that it wrote in its private home folder, which are gone with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub discarded: Vec<String>,
+    /// How many entries those three lists leave out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted_findings: usize,
     /// The agent's answer; for a task that ended early, the last thing that it said.
     pub assistant_text: String,
     /// The agent's own account.
@@ -51,7 +67,7 @@ pub struct Report {
     pub interrupted: usize,
     /// Commands that the task left running.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub background: Vec<String>,
+    pub background: Vec<Background>,
     /// The figures of this task alone.
     pub stats: Stats,
     /// The newest tool calls that fit, oldest first.
@@ -61,6 +77,40 @@ pub struct Report {
     /// How many earlier calls are left out.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub omitted_tool_calls: usize,
+}
+
+/// A command that a task left running.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "StoredBackground")]
+pub struct Background {
+    /// Its command line.
+    pub command: String,
+    /// Where the user can reach it, if it is a server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+}
+
+/// The first release stored the command alone.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredBackground {
+    Command(String),
+    Whole { command: String, url: Option<String> },
+}
+
+impl From<StoredBackground> for Background {
+    fn from(stored: StoredBackground) -> Self {
+        match stored {
+            StoredBackground::Command(command) => command.into(),
+            StoredBackground::Whole { command, url } => Self { command, url },
+        }
+    }
+}
+
+impl From<String> for Background {
+    fn from(command: String) -> Self {
+        Self { command, url: None }
+    }
 }
 
 /// A call of one of the agent's tools.
@@ -114,6 +164,10 @@ pub struct Evidence {
     pub files_unknown: Option<String>,
     /// No file in its worktree differs, but git has stored something new there.
     pub only_commits: bool,
+    pub background: Vec<Background>,
+    pub refused: Vec<Refused>,
+    pub disarmed: Vec<String>,
+    pub discarded: Vec<PathBuf>,
 }
 
 fn is_zero(count: &usize) -> bool {
@@ -130,18 +184,30 @@ impl Report {
         if self.account.changes.is_empty() { &self.assistant_text } else { &self.account.changes }
     }
 
-    pub(crate) fn new(session_id: SessionId, turns: &Turns, commands: &[Job], evidence: Evidence) -> Self {
-        let mut background: Vec<_> = commands
-            .iter()
-            .take(LISTED_COMMANDS)
-            .map(|job| text::cut(&job.command, COMMAND_SIZE).into_owned())
-            .collect();
-        if commands.len() > LISTED_COMMANDS {
-            background.push(format!("…[{} more commands]", commands.len() - LISTED_COMMANDS));
+    pub(crate) fn new(session_id: SessionId, turns: &Turns, mut evidence: Evidence) -> Self {
+        // Servers come first, since their URLs are what the caller needs.
+        evidence.background.sort_by_key(|it| it.url.is_none());
+        let shorten = |it: &Background| Background {
+            command: text::cut(&it.command, COMMAND_SIZE).into(),
+            url: it.url.clone(),
+        };
+        let mut background: Vec<_> = evidence.background.iter().take(LISTED_COMMANDS).map(shorten).collect();
+        if let more @ 1.. = evidence.background.len().saturating_sub(LISTED_COMMANDS) {
+            background.push(format!("…[{more} more commands]").into());
         }
+        let discarded: Vec<_> = evidence.discarded.iter().map(|path| names::show(path).into()).collect();
+        let counts = [evidence.refused.len(), evidence.disarmed.len(), discarded.len()];
+        let listed = |all: &[String]| {
+            all.iter().take(LISTED_FINDINGS).map(|it| text::cut(it, FINDING_SIZE).into()).collect()
+        };
+        evidence.refused.truncate(LISTED_FINDINGS);
         let mut report = Self {
             session_id,
-            assistant_text: text::cut(&turns.digest.text, ANSWER_SIZE).into_owned(),
+            refused: evidence.refused,
+            disarmed: listed(&evidence.disarmed),
+            discarded: listed(&discarded),
+            omitted_findings: counts.iter().map(|count| count.saturating_sub(LISTED_FINDINGS)).sum(),
+            assistant_text: String::new(),
             account: Account::default(),
             checks: evidence
                 .checks
@@ -165,6 +231,8 @@ impl Report {
             omitted_tool_calls: turns.digest.call_count,
         };
         let mut room = (REPORT_SIZE - 1).saturating_sub(json_size(&report));
+        report.assistant_text = text::cut(&turns.digest.text, ANSWER_SIZE.min(room * 5 / 6)).into_owned();
+        room = room.saturating_sub(text::size(&report.assistant_text));
 
         // Evidence comes before the agent's own account, and a failure's output before a success's.
         let weight = |check: &Check| if check.passed() { 1 } else { 8 };
@@ -236,22 +304,23 @@ mod tests {
                 Check { command: long.clone(), exit_code: Some(1), timed_out: false, output: long.clone() };
             let file =
                 FileChange { path: "a".into(), status: FileStatus::Added, added: Some(1), removed: Some(0) };
-            let evidence =
-                Evidence { checks: vec![check; 10], files: vec![file; 900], ..Evidence::default() };
-            let report = Report::new(
-                "s".into(),
-                &turns,
-                &vec![Job { id: "j".into(), command: long.clone() }; 9],
-                evidence,
-            );
+            let background = vec![Background::from(long.clone()); 9];
+            let evidence = Evidence {
+                checks: vec![check; 10],
+                files: vec![file; 900],
+                background: background.clone(),
+                disarmed: vec![long.clone(); 20],
+                discarded: vec![long.clone().into(); 10],
+                ..Evidence::default()
+            };
+            let report = Report::new("s".into(), &turns, evidence);
             assert_eq!(report.files.as_ref().unwrap().len() + report.omitted_files, 900);
             assert!(json_size(&report) < REPORT_SIZE);
             assert_eq!(report.account.verification, "ok");
             assert_eq!(report.tool_calls.len() + report.omitted_tool_calls, 500);
             assert!(report.tool_calls.last().is_none_or(|call| call.name == "n499"));
 
-            let jobs = vec![Job { id: "j".into(), command: long.clone() }; 9];
-            let bare = Report::new("s".into(), &turns, &jobs, Evidence::default());
+            let bare = Report::new("s".into(), &turns, Evidence { background, ..Evidence::default() });
             assert!(json_size(&bare) < REPORT_SIZE);
             assert!(account_size > 10 || bare.tool_calls.last().unwrap().name == "n499");
         }

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     bounds::{check_session, mismatch, task_folder},
     record::{Brief, Budget, Order, Record, Work},
+    sandboxes::{self, sandbox_failure},
     shared::{Shared, promptly},
 };
 
@@ -19,6 +20,7 @@ const MAX_NAME_BYTES: usize = 4096;
 const MAX_CHECKS: usize = 10;
 const MAX_CHECK_BYTES: usize = 64 << 10;
 const MAX_DEPENDENCIES: usize = 100;
+const MAX_GRANTS: usize = 100;
 const TITLE_SIZE: usize = 100;
 
 /// A coding task.
@@ -39,6 +41,15 @@ pub struct TaskRequest {
     pub preset: Option<String>,
     /// Where the agent may write without approval.
     pub sandbox: Option<SandboxMode>,
+    /// More files and folders that it may read, beyond its repository.
+    #[serde(default)]
+    pub read: Vec<PathBuf>,
+    /// More hosts, beyond package registries: name, *.name, localhost:5432 or *.
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    /// The `PATH` of the command line that sends the task. It is no argument, since it opens folders.
+    #[serde(skip)]
+    pub caller_path: Option<String>,
     /// provider/model, or a model id.
     pub model: Option<String>,
     /// Start a new session. By default the folder's last one is reused.
@@ -92,6 +103,7 @@ impl TaskRequest {
 
     pub(crate) async fn accept(self, shared: &Shared) -> Result<(Record, Brief), Failure> {
         let Self { context, title, preset, model, session_id: named_session, .. } = self;
+        let hosts = self.hosts.iter().filter(|host| !host.trim().is_empty()).map(|host| host.parse());
         let mut order = Order {
             cwd: PathBuf::new(),
             sandbox: self.sandbox.unwrap_or(shared.settings.default_sandbox),
@@ -105,6 +117,9 @@ impl TaskRequest {
             after: self.after,
             isolated: self.isolation == Some(Isolation::Worktree),
             worktree: None,
+            read: self.read.into_iter().filter(|path| !path.as_os_str().is_empty()).collect(),
+            hosts: hosts.collect::<Result<_, _>>().map_err(sandbox_failure)?,
+            caller_path: self.caller_path,
             fresh: self.fresh,
             budget: Budget {
                 timeout_ms: self
@@ -146,6 +161,7 @@ impl TaskRequest {
             return Err(Failure::new("invalid-argument", "cannot copy the worktree of", owner, why, fix));
         }
         shared.check_ceiling(order.sandbox)?;
+        sandboxes::judge(shared, &order).await?;
         let title = title.as_deref().unwrap_or_else(|| self.task.trim().lines().next().unwrap_or_default());
         let record = Record {
             // Hermes masks text that looks like a key, and `task-…` holds `sk-…`.
@@ -165,9 +181,12 @@ impl TaskRequest {
     pub(crate) fn check_sizes(&self) -> Result<(), Failure> {
         let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         check_text("task", &self.task, size(&self.context))?;
-        for (field, count, limit) in
-            [("checks", self.checks.len(), MAX_CHECKS), ("after", self.after.len(), MAX_DEPENDENCIES)]
-        {
+        for (field, count, limit) in [
+            ("checks", self.checks.len(), MAX_CHECKS),
+            ("after", self.after.len(), MAX_DEPENDENCIES),
+            ("read", self.read.len(), MAX_GRANTS),
+            ("hosts", self.hosts.len(), MAX_GRANTS),
+        ] {
             if count > limit {
                 return Err(Failure::new(
                     "too-large",

@@ -4,8 +4,9 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, SandboxMode, TaskId};
 use bridge_fs_jail::Jail;
+use bridge_sandbox::Sandboxes;
 use bridge_sessions::History;
-use bridge_workdir::{FileChange, Sandbox, Saved, TaskFolder, Workdirs};
+use bridge_workdir::{FileChange, Saved, TaskFolder, Workdirs};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Settings, board::Board, record::Record, relay::Relay, store::Store};
@@ -25,7 +26,7 @@ pub struct Shared {
     /// Held while a task's changes are applied or undone.
     pub moving: Arc<tokio::sync::Mutex<()>>,
     pub workdirs: Workdirs,
-    pub sandbox: Sandbox,
+    pub sandboxes: Arc<Sandboxes>,
     /// Fires when an event for a webhook has been stored.
     pub outbox: tokio::sync::watch::Sender<()>,
     pub stopping: CancellationToken,

@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, Harness, TaskId, harness::HarnessMode};
 use bridge_fs_jail::{Folders, Jail};
+use bridge_sandbox::{Sandbox, Sandboxes};
 use bridge_sessions::History;
-use bridge_workdir::{Sandbox, Workdirs};
+use bridge_workdir::Workdirs;
 use tokio::sync::oneshot;
 
 use crate::{
@@ -15,6 +16,7 @@ use crate::{
     relay,
     request::{self, Idempotency},
     runner::{Control, Runner},
+    sandboxes,
     shared::Shared,
     store::Store,
     strays, upkeep, webhooks,
@@ -42,16 +44,15 @@ impl Tasks {
     /// Opens the store and takes up its unfinished tasks. Needs a tokio runtime.
     pub fn open(
         settings: Settings,
-        jail: Jail,
+        sandboxes: Arc<Sandboxes>,
         harness: Arc<dyn Harness>,
         history: Arc<History>,
     ) -> Result<Self, Failure> {
         let (store, board) =
             (Store::open(&settings.state_dir.join("tasks.db"))?, Board::new(settings.max_agents));
         let (relay, intake, moving, outbox, stopping, workers) = Default::default();
-        let (workdirs, sandbox) =
-            (Workdirs::new(&settings.state_dir), Sandbox::new(settings.hidden_env.clone()));
-        let jail = Arc::new(jail.with_worktrees(&workdirs.worktrees()));
+        let workdirs = Workdirs::new(&settings.state_dir);
+        let jail = Arc::new(sandboxes.jail().clone().with_worktrees(&workdirs.worktrees()));
         let shared = Arc::new(Shared {
             settings,
             jail,
@@ -63,7 +64,7 @@ impl Tasks {
             intake,
             moving,
             workdirs,
-            sandbox,
+            sandboxes,
             outbox,
             stopping,
             workers,
@@ -74,6 +75,7 @@ impl Tasks {
         for stray in shared.store.strays()? {
             shared.spawn(strays::watch(Arc::clone(&shared), stray, None));
         }
+        shared.spawn(sandboxes::release_finished(Arc::clone(&shared)));
         shared.spawn(relay::drive(Arc::clone(&shared)));
         shared.spawn(upkeep::expire(Arc::clone(&shared)));
         shared.spawn(upkeep::recycle(Arc::clone(&shared)));
@@ -150,6 +152,12 @@ impl Tasks {
         let was = self.shared.unbroken(order).await?;
         let task = self.await_end(id, CONTROL_WAIT).await?;
         Ok((was.unwrap_or(task.status), task))
+    }
+
+    /// Ends what a finished task left running, and returns whether there was anything.
+    pub async fn stop_background(&self, id: &TaskId) -> Result<bool, Failure> {
+        let has_background = self.get(id)?.result.is_some_and(|report| !report.background.is_empty());
+        Ok(has_background && sandboxes::call(&self.shared.sandboxes.get(id.as_str()), Sandbox::stop).await?)
     }
 
     /// Gives a running task a message, which its agent sees at its next step.

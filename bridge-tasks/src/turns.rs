@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use bridge_core::{Event, EventKind, InboxItem, Source, TaskId, TurnEnd};
 use bridge_sessions::{Digest, Figures};
 
-use crate::{Account, offshoots::Offshoots};
+use crate::{Account, offshoots::Offshoots, refusals::DeniedApprovals};
 
 /// Ends the request id of a message that takes the task up after an interruption.
 pub const RESUME_MARK: &str = ":resume";
@@ -36,6 +36,7 @@ pub struct Turns {
     /// Whether someone else prompted or changed the session.
     pub shared: bool,
     pub offshoots: Offshoots,
+    pub denied: DeniedApprovals,
     ownership: Ownership,
     /// Whether the open turn has held a message of the task or of the model.
     turn_is_settled: bool,
@@ -73,6 +74,7 @@ impl Turns {
             prompted: false,
             shared: false,
             offshoots: Offshoots::default(),
+            denied: DeniedApprovals::default(),
             ownership: Ownership::NotYet,
             turn_is_settled: false,
             inbox: Vec::new(),
@@ -149,6 +151,7 @@ impl Turns {
         self.figures.push(event);
         self.digest.push(event);
         self.offshoots.push(&event.kind);
+        self.denied.push(event);
         match &event.kind {
             EventKind::TurnEnd { reason, .. } => {
                 if *reason == TurnEnd::Interrupted {

@@ -18,9 +18,17 @@ pub async fn expire(shared: Arc<Shared>) {
     let ttl = shared.settings.task_ttl;
     loop {
         let cutoff = Timestamp::now().checked_sub(ttl).unwrap_or(Timestamp::MIN);
-        let workdirs = shared.workdirs.clone();
+        let (workdirs, sandboxes) = (shared.workdirs.clone(), Arc::clone(&shared.sandboxes));
         match shared.store.expire(cutoff).await {
-            Ok(gone) => blocking(move || workdirs.forget(&gone)).await,
+            Ok(gone) => {
+                blocking(move || {
+                    for error in gone.iter().filter_map(|id| sandboxes.get(id.as_str()).forget().err()) {
+                        tracing::warn!(%error, "cannot delete an expired task's sandbox");
+                    }
+                    workdirs.forget(&gone);
+                })
+                .await;
+            }
             Err(failure) => tracing::warn!(%failure, "cannot delete expired tasks"),
         }
         close_unused_folders(&shared).await;

@@ -28,6 +28,20 @@ pub fn is_running(pid: u32) -> bool {
         .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with(['Z', 'X'])))
 }
 
+/// The processes whose command line or environment names `world`, with all their descendants, zombies too.
+/// Each comes with its command line.
+pub fn processes_of(world: &Path) -> Vec<(u32, String)> {
+    let read = |pid: u32, file: &str| read_log(Path::new(&format!("/proc/{pid}/{file}")));
+    let parent_of = |pid: u32| read(pid, "stat").rsplit_once(") ")?.1.split(' ').nth(1)?.parse::<u32>().ok();
+    let names_it = |pid: u32| {
+        ["cmdline", "environ"].iter().any(|file| read(pid, file).contains(&*world.to_string_lossy()))
+    };
+    let pids =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let ours = pids.filter(|pid| std::iter::successors(Some(*pid), |pid| parent_of(*pid)).any(names_it));
+    ours.map(|pid| (pid, read(pid, "cmdline").replace('\0', " "))).collect()
+}
+
 /// Signals one process.
 pub fn signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
     kill_process(pid.try_into().ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?, signal)

@@ -116,6 +116,14 @@ impl Scratch {
         .collect()
     }
 
+    /// Runs a shell script in `folder` as the user would, and returns its output. Panics if it fails.
+    #[track_caller]
+    pub fn sh(&self, folder: &Path, script: &str) -> String {
+        let output = self.command("bash").args(["-ec", script]).current_dir(folder).output().unwrap();
+        assert!(output.status.success(), "{script}\n{output:?}");
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
     /// A command that runs in this world, with [`env`](Self::env) alone and no input.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);

@@ -20,9 +20,6 @@ pub enum Error {
     /// Someone deleted the worktree before its changes were recorded.
     #[error("its worktree has been deleted")]
     WorktreeGone,
-    /// A tier cannot be enforced, for this reason.
-    #[error("{0}")]
-    NoSandbox(String),
     /// The system said no.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -34,7 +31,6 @@ impl Error {
         let (code, fix) = match self {
             Self::TooLarge(_) => ("folder-too-large", "list the bulk in .gitignore, or use a narrower cwd"),
             Self::NoGit => ("git-missing", "install git and restart the bridge"),
-            Self::NoSandbox(_) => ("check-refused", "install bubblewrap, and let it make user namespaces"),
             Self::NoSnapshot => ("no-snapshot", "look at the folder itself"),
             Self::WorktreeGone => ("worktree-gone", "discard the task with task_undo, and send it again"),
             Self::Git(_) | Self::Io(_) => ("io-error", "check the folder and the disk"),

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 pub struct Git(Option<PathBuf>);
 
 /// A relative entry of `PATH` would be looked up in whatever folder a command runs in.
-pub fn find_program(name: &str) -> Option<PathBuf> {
+fn find_program(name: &str) -> Option<PathBuf> {
     let absolute = std::env::split_paths(&std::env::var_os("PATH")?)
         .filter(|folder| folder.is_absolute())
         .collect::<Vec<_>>();

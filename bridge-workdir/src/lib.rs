@@ -1,10 +1,10 @@
-//! A task's folder: what the task changed in it, taking that back, private copies, and running checks.
+//! A task's folder: what the task changed in it, taking that back, and private copies.
 //!
 //! An agent can write its folder's `.git`, so git is never run with that folder's configuration. Snapshots
 //! walk the folder themselves and keep exact bytes and modes in a private store. Git then diffs and merges
 //! the private copies of the changed files.
 //!
-//! All but [`Sandbox`] blocks.
+//! Every call blocks.
 //!
 //! ```
 //! use bridge_workdir::{Outcome, Workdirs};
@@ -29,7 +29,6 @@ mod remove;
 mod replace;
 mod repo;
 mod rules;
-mod sandbox;
 mod scan;
 mod task;
 mod transplant;
@@ -40,7 +39,6 @@ mod worktree;
 pub use changes::{FileChange, FileStatus};
 pub use diff::DiffPage;
 pub use error::Error;
-pub use sandbox::{Ran, Sandbox};
 pub use task::{Saved, TaskFolder, Workdirs};
 pub use transplant::{Conflict, Outcome};
 

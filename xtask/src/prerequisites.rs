@@ -11,9 +11,10 @@ use crate::shell::{run, succeeds};
 const COMPONENTS: [(&str, &str); 2] = [("rustfmt", "fmt"), ("clippy", "clippy")];
 
 /// A Debian package, and a command that succeeds once it is installed.
-const PACKAGES: [(&str, &str, &[&str]); 3] = [
+const PACKAGES: [(&str, &str, &[&str]); 4] = [
     ("python3-venv", "python3", &["-c", "import ensurepip, venv"]),
     ("git", "git", &["--version"]),
+    ("curl", "curl", &["--version"]),
     ("bubblewrap", "bwrap", &["--version"]),
 ];
 
@@ -28,7 +29,7 @@ pub fn rust_components() -> Result<()> {
     Ok(())
 }
 
-/// Makes sure of Python with venv, git, a browser, and a bubblewrap that works.
+/// Makes sure of Python with venv, git, curl, a browser, and a bubblewrap that works.
 pub fn system_packages() -> Result<()> {
     let missing: Vec<_> = PACKAGES
         .iter()

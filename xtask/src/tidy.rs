@@ -15,14 +15,18 @@ const USES: &[(&str, &[&str])] = &[
     ("bridge-sessions", &["core"]),
     ("bridge-harness", &["core"]),
     ("bridge-workdir", &["core"]),
-    ("bridge-tasks", &["core", "fs-jail", "approvals", "sessions", "workdir"]),
+    ("bridge-sandbox", &["core", "fs-jail"]),
+    ("bridge-tasks", &["core", "fs-jail", "approvals", "sandbox", "sessions", "workdir"]),
     ("bridge-mcp", &["core", "fs-jail", "approvals", "sessions", "workdir", "tasks"]),
-    ("bridge-bin", &["core", "fs-jail", "approvals", "sessions", "harness", "workdir", "tasks", "mcp"]),
+    (
+        "bridge-bin",
+        &["core", "fs-jail", "approvals", "sandbox", "sessions", "harness", "workdir", "tasks", "mcp"],
+    ),
     ("bridge-testkit", &[]),
 ];
 /// Never shipped, so they may use any `bridge-*` crate.
 const TOOLS: [&str; 3] = ["benches", "embed-example", "xtask"];
-const WITHOUT_TOKIO: [&str; 2] = ["bridge-core", "bridge-approvals"];
+const WITHOUT_TOKIO: [&str; 4] = ["bridge-core", "bridge-approvals", "bridge-sandbox", "bridge-workdir"];
 const WITH_RMCP: [&str; 2] = ["bridge-mcp", "bridge-bin"];
 
 pub fn run() -> Result<()> {

@@ -35,6 +35,9 @@ pub fn task(task: &Value) -> String {
     let summary = output::fields(&[
         ("status", field("status")),
         ("error", field("error")),
+        ("refused", lines(&task["refused"], |it| format!("{}: {}", plain(&it["what"]), plain(&it["why"])))),
+        ("disarmed", lines(&task["disarmed"], plain)),
+        ("discarded", lines(&task["discarded"], plain)),
         ("progress", progress(task)),
         ("changes", field("changes")),
         ("verification", field("verification")),
@@ -42,6 +45,10 @@ pub fn task(task: &Value) -> String {
         ("files", files(task)),
         ("checks", items(&task["checks"]).iter().map(verdict).collect()),
         ("repairs", field("repairs")),
+        (
+            "background",
+            lines(&task["background"], |it| format!("{} {}", plain(&it["command"]), plain(&it["url"]))),
+        ),
         ("worktree", field("worktree")),
         ("kept", field("worktreeKept")),
         ("usage", usage.unwrap_or_default()),
@@ -67,6 +74,10 @@ pub fn task(task: &Value) -> String {
         parts.push(format!("After answering: hermes-dsh-bridge wait {}", field("taskId")));
     }
     output::paragraphs(parts)
+}
+
+fn lines(list: &Value, describe: impl Fn(&Value) -> String) -> String {
+    items(list).iter().map(|item| format!("{}\n", output::one_line(describe(item).trim_end()))).collect()
 }
 
 /// What the bridge saw change, a file a line.

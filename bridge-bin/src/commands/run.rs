@@ -47,6 +47,13 @@ pub struct Args {
     #[arg(long, value_parser = PossibleValuesParser::new(SandboxMode::ALL.map(SandboxMode::as_str))
         .try_map(|name| name.parse::<SandboxMode>()))]
     sandbox: Option<SandboxMode>,
+    /// A file or folder that the agent may read besides its repository; can be repeated
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    read: Vec<PathBuf>,
+    /// A host that it may reach besides package registries: name, *.name, localhost:PORT or *; can be repeated
+    #[arg(long = "host", value_name = "HOST")]
+    hosts: Vec<String>,
     /// provider/model, or a model id
     #[arg(long)]
     model: Option<String>,
@@ -87,11 +94,12 @@ pub async fn execute(mut args: Args, config: &Config, output: Output) -> Outcome
     let cwd = args.cwd.take().or_else(|| args.session_id.is_none().then(|| ".".into()));
     let mut arguments = json!(args);
     arguments["cwd"] = cwd.map(folder).transpose()?.into();
+    arguments["read"] = args.read.drain(..).map(folder).collect::<Result<Vec<_>, _>>()?.into();
     arguments["isolation"] = args.worktree.then_some("worktree").into();
     // `wait` leaves the needs of other tasks for their own callers to hear of.
     (arguments["waitMs"], arguments["onApproval"]) = (0.into(), "wait".into());
 
-    let client = Client::starting(config).await?;
+    let client = Client::starting(config).await?.with_own_path();
     // Set up first, so that no Ctrl-C falls between the task's start and our knowing its id.
     let mut interrupts = signal(SignalKind::interrupt()).map_err(failure::system("watching for Ctrl-C"))?;
     let id = client.call("agent_run", arguments).await?["taskId"].take();

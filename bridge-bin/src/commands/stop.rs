@@ -9,7 +9,10 @@ use rustix::{
 };
 use serde_json::json;
 
-use super::{Outcome, exit_code, serve::wiring};
+use super::{
+    Outcome, exit_code,
+    serve::{sandbox_settings, wiring},
+};
 use crate::{output::Output, settings::Config, state::StateDir};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -68,5 +71,13 @@ async fn end_leftover(config: &Config, state: StateDir<'_>) -> Result<Option<u32
     }
     state.claim()?;
     state.withdraw();
-    Ok(bridge_harness::end_leftover(&launch).await)
+    let ended = bridge_harness::end_leftover(&launch).await;
+    if config.settings.harness.url.is_none() {
+        sandbox_settings::open(config, &[], None)?
+            .stop_all()
+            .pop()
+            .map(bridge_tasks::sandbox_failure)
+            .map_or(Ok(()), Err)?;
+    }
+    Ok(ended)
 }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use bridge_core::Failure;
+use bridge_harness::PluginConfig;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 
@@ -64,6 +65,12 @@ impl Config {
     /// The bridge's own files on Harness.
     pub fn harness_state_dir(&self) -> PathBuf {
         self.state_dir().join("harness")
+    }
+
+    pub fn plugin(&self) -> PluginConfig {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        let state_dir = self.state_dir().canonicalize().unwrap_or_else(|_| self.state_dir().into());
+        PluginConfig { program: text(&self.places.program), sandboxes: text(&state_dir.join("sandboxes")) }
     }
 
     pub fn harness_home(&self) -> &Path {
@@ -141,20 +148,28 @@ fn check(settings: &Settings) -> Result<(), String> {
     if u128::from(settings.wait_ms) > longest {
         return Err(format!("waitMs is {}, and can be at most {longest}", settings.wait_ms));
     }
-    let Settings { workspace_roots, state_dir, harness, .. } = settings;
-    let mut paths = workspace_roots.iter().chain(state_dir).chain(&harness.home).chain(&harness.command);
-    if paths.any(|path| path.as_os_str().is_empty()) {
-        return Err("a path in workspaceRoots, stateDir or harness is empty".into());
+    let Settings { workspace_roots, state_dir, harness, agent, .. } = settings;
+    let paths = workspace_roots.iter().chain(state_dir).chain(&harness.home).chain(&harness.command);
+    if paths
+        .chain(&agent.read)
+        .chain(&agent.write)
+        .chain(&agent.sockets)
+        .any(|path| path.as_os_str().is_empty())
+    {
+        return Err("a path in workspaceRoots, stateDir, harness or agent is empty".into());
     }
     super::webhook::check(&settings.webhooks)
 }
 
 /// Relative paths start at the file's folder, so that every command reads them alike wherever it runs.
 fn resolve_paths(settings: &mut Settings, folder: &Path, home: &Path) {
-    let Settings { workspace_roots, state_dir, harness, .. } = settings;
+    let Settings { workspace_roots, state_dir, harness, agent, .. } = settings;
     // A bare name is looked up on PATH.
     let command = harness.command.iter_mut().filter(|command| command.components().count() > 1);
-    for path in workspace_roots.iter_mut().chain(state_dir).chain(&mut harness.home).chain(command) {
+    let of_agent = agent.read.iter_mut().chain(&mut agent.write).chain(&mut agent.sockets);
+    for path in
+        workspace_roots.iter_mut().chain(state_dir).chain(&mut harness.home).chain(command).chain(of_agent)
+    {
         *path = folder.join(expand_home(path, home)).components().collect();
     }
 }

@@ -13,6 +13,7 @@ use std::{
 
 use bridge_core::SandboxMode;
 use bridge_mcp::{AllowedHost, AllowedOrigin};
+use bridge_sandbox::Host;
 use bridge_tasks::ApprovalsMode;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -95,6 +96,8 @@ pub struct Settings {
     pub state_dir: Option<PathBuf>,
     #[serde(deserialize_with = "null_as_default")]
     pub harness: HarnessSettings,
+    #[serde(deserialize_with = "null_as_default")]
+    pub agent: AgentSettings,
 }
 
 impl Default for Settings {
@@ -112,7 +115,7 @@ impl Default for Settings {
             default_sandbox: None,
             max_sandbox: SandboxMode::DangerFullAccess,
             approvals_bridge: ApprovalsMode::Web,
-            approval_timeout_ms: const { minutes(2) },
+            approval_timeout_ms: const { minutes(10) },
             question_timeout_ms: const { minutes(10) },
             provider: None,
             model: None,
@@ -126,6 +129,7 @@ impl Default for Settings {
             webhooks: Vec::new(),
             state_dir: None,
             harness: HarnessSettings::default(),
+            agent: AgentSettings::default(),
         }
     }
 }
@@ -156,7 +160,7 @@ pub struct HarnessSettings {
     pub url: Option<Link>,
     /// With no `dsh` found, or one that is too old, install the makers' package 0.2.1rc2 under the state folder.
     pub install: bool,
-    /// With this many idle agents, a managed Harness is restarted once its tasks have ended. That ends leftover background commands.
+    /// With this many idle agents, a managed Harness is restarted once its tasks have ended. That ends the agents' background jobs.
     #[serde(deserialize_with = "number")]
     pub max_idle_agents: NonZeroUsize,
 }
@@ -171,6 +175,30 @@ impl Default for HarnessSettings {
             install: true,
             max_idle_agents: const { NonZeroUsize::new(200).unwrap() },
         }
+    }
+}
+
+#[derive(Clone, Hash, Deserialize, Serialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentSettings {
+    /// More paths that every task may read. They may name a credential file. Protected folders stay closed.
+    #[serde(deserialize_with = "null_as_default")]
+    pub read: Vec<PathBuf>,
+    /// More paths that every task may write, except at `read-only`.
+    #[serde(deserialize_with = "null_as_default")]
+    pub write: Vec<PathBuf>,
+    /// Unix sockets of this machine that every task may connect to.
+    #[serde(deserialize_with = "null_as_default")]
+    pub sockets: Vec<PathBuf>,
+    /// The [hosts](SANDBOX.md#the-network) that every task may reach. `[]` is no network.
+    #[serde(deserialize_with = "null_as_default")]
+    #[schemars(with = "Vec<String>")]
+    pub hosts: Vec<Host>,
+}
+
+impl Default for AgentSettings {
+    fn default() -> Self {
+        Self { read: Vec::new(), write: Vec::new(), sockets: Vec::new(), hosts: vec![Host::DEVELOPMENT] }
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Places {
     /// The default of `harness.home`.
     pub dsh_home: PathBuf,
     pub hermes_home: PathBuf,
+    /// This program. It is asked for early: once an upgrade has replaced the file, the system names the deleted one.
+    pub program: PathBuf,
 }
 
 impl Places {
@@ -24,6 +26,7 @@ impl Places {
             .map_err(|error| Failure::new("no-home", "no home folder", "$HOME", error, "set HOME"))?;
         let home = base.home_dir();
         Ok(Self {
+            program: std::env::current_exe().map_err(crate::failure::system("finding this program"))?,
             home: home.into(),
             settings_dir: base.config_dir().join(APP),
             state_dir: base.state_dir().unwrap_or_else(|| base.data_dir()).join(APP),

@@ -24,6 +24,7 @@ mod plugin;
 mod policy;
 mod queue;
 mod recovery;
+mod sandbox;
 mod secrets;
 mod serve;
 mod sessions;

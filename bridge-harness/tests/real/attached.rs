@@ -11,12 +11,17 @@ use serde_json::json;
 use crate::{proxy::Proxy, rest_of_turn, start_turn, stuck_subagent, unavailable};
 
 fn attach(scratch: &Scratch, link: String) -> Arc<Dsh> {
-    Dsh::start(Connect::Attached { link, state_dir: scratch.root().join("state") })
+    Dsh::start(Connect::Attached {
+        link,
+        state_dir: scratch.root().join("state"),
+        plugin: Default::default(),
+    })
 }
 
 /// A Harness with the patch of the state folder that [`attach`] uses.
 async fn start(scratch: &Scratch, port: u16) -> bridge_testkit::Dsh {
-    let patch = bridge_harness::write_patch(&scratch.root().join("state")).unwrap();
+    let patch =
+        bridge_harness::Plugin::new(&scratch.root().join("state"), &Default::default()).write().unwrap();
     bridge_testkit::Dsh::start_patched(scratch, &patch, port).await
 }
 
@@ -99,8 +104,13 @@ async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
     let mut server = start(&scratch, free_port()).await;
     let (link, port) = (server.link().to_owned(), server.port());
     let token = link.split_once("token=").unwrap().1;
-    let stranger =
-        || Dsh::start(Connect::Attached { link: link.clone(), state_dir: scratch.root().join("new") });
+    let stranger = || {
+        Dsh::start(Connect::Attached {
+            link: link.clone(),
+            state_dir: scratch.root().join("new"),
+            plugin: Default::default(),
+        })
+    };
     let harness = attach(&scratch, link.clone());
     let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
     let steps = [stuck_subagent(), Step::say("Started.")];

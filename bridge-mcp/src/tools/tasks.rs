@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Bridge, Tool, waiting};
 use crate::{
+    call,
     page::{self, Paging, merged},
     registry::Effect::{Acts, Reads},
     reply::Reply,
@@ -52,7 +53,7 @@ pub(super) fn tools() -> Vec<Tool> {
             "task_cancel",
             Acts,
             task_cancel,
-            "Stops a task and all that it started. Its changes, session and partial result stay.",
+            "Stops a task and all that it started, or what an ended one left running. Its changes, session and partial result stay.",
         ),
         Tool::new(
             "task_steer",
@@ -75,7 +76,7 @@ struct Submit {
 }
 
 async fn submit(bridge: &Bridge, call: Submit, default_wait: Duration) -> Result<Value, Failure> {
-    let id = bridge.tasks.submit(call.request).await?;
+    let id = bridge.tasks.submit(TaskRequest { caller_path: call::caller_path(), ..call.request }).await?;
     let how = Wait { on_approval: call.on_approval.unwrap_or_default(), ..Wait::default() };
     waiting::task(bridge, id, how, waiting::limit(call.wait_ms, default_wait)).await
 }
@@ -152,6 +153,7 @@ fn summary(task: &Task) -> Value {
         "error": failure.map(|failure| &failure.error),
         "code": failure.map(|failure| &failure.code),
         "pending": (!task.pending.is_empty()).then_some(&task.pending),
+        "refused": task.result.as_ref().map(|report| &report.refused).filter(|refused| !refused.is_empty()),
         "progress": task.progress,
         "worktree": task.worktree,
         "files": task.result.as_ref().and_then(|report| Some(report.files.as_ref()?.len() + report.omitted_files)),
@@ -194,7 +196,8 @@ struct TaskCancel {
 
 async fn task_cancel(bridge: Arc<Bridge>, call: TaskCancel) -> Result<Value, Failure> {
     let (was, task) = bridge.tasks.cancel(&call.task_id).await?;
-    let too_late = task.status.is_final() && task.status != Status::Cancelled;
+    let had_ended = task.status.is_final() && task.status != Status::Cancelled;
+    let too_late = had_ended && !bridge.tasks.stop_background(&task.task_id).await?;
     let failure = too_late.then(|| {
         Failure::new(
             "already-finished",

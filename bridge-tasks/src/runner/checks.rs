@@ -3,9 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, harness::Delivery};
+use bridge_sandbox::{Host, Ran, Sandbox};
 
 use super::{Runner, Setback, line::Line};
-use crate::{Check, bounds, prompt, turns::REPAIR_MARK, verdict};
+use crate::{
+    Check, bounds, prompt,
+    record::Order,
+    sandboxes::{self, sandbox_failure},
+    shared::blocking,
+    turns::REPAIR_MARK,
+    verdict,
+};
+
+/// How often a check is started, if its sandbox is killed under it.
+const TRIES: usize = 3;
 
 impl Runner {
     /// Runs the checks of a quiet task. Returns false if the task goes on instead of ending.
@@ -16,15 +27,14 @@ impl Runner {
         }
         self.checks.clear();
         let (shared, order) = (Arc::clone(&self.shared), self.record.order.clone());
+        let sandbox = self.sandbox.clone();
         bounds::check_order(&shared, &order)?;
         for command in &order.checks {
             self.controls.show_check();
-            let run =
-                shared.sandbox.run(command, order.folder(), order.sandbox, shared.settings.check_timeout);
-            let mut run = std::pin::pin!(run);
+            let mut run = std::pin::pin!(run_check(&sandbox, command, &order, shared.settings.check_timeout));
             let ran = loop {
                 tokio::select! {
-                    ran = &mut run => break ran.map_err(|error| error.about("cannot confine a check in", order.folder()))?,
+                    ran = &mut run => break ran?,
                     event = self.next_event(line, Duration::MAX) => event.map(drop)?,
                 }
                 // A check says nothing about files that the agent is changing again.
@@ -51,18 +61,37 @@ impl Runner {
     }
 
     /// Whether a task that has come to its own end is done.
-    pub(super) fn verdict(&self) -> Result<(), Failure> {
+    pub(super) fn verdict(&self, refused_hosts: &[Host]) -> Result<(), Failure> {
         verdict::judge(&self.turns)?;
         let Some(failed) = self.checks.iter().find(|check| !check.passed()) else { return Ok(()) };
         let why = failed
             .exit_code
             .map_or("it passed checkTimeoutMs".to_owned(), |code| format!("it exited with {code}"));
-        Err(Failure::new(
-            "check-failed",
-            "check failed",
-            &failed.command,
-            why,
-            "see checks, then continue with the sessionId",
-        ))
+        let fix = match refused_hosts {
+            [] => "see checks, then continue with the sessionId".to_owned(),
+            hosts => format!(
+                "the sandbox refused hosts: to allow them, continue with the sessionId and hosts: {}",
+                serde_json::json!(hosts)
+            ),
+        };
+        Err(Failure::new("check-failed", "check failed", &failed.command, why, fix))
+    }
+}
+
+/// Dropping the call ends the command.
+async fn run_check(sandbox: &Sandbox, command: &str, order: &Order, limit: Duration) -> Result<Ran, Failure> {
+    let mut tries = 0;
+    loop {
+        let (command, folder, tier) = (command.to_owned(), order.folder().to_owned(), order.sandbox);
+        let check =
+            sandboxes::call(sandbox, move |sandbox| sandbox.start_check(&command, &folder, tier)).await?;
+        let _guard = check.guard().map_err(sandbox_failure)?;
+        tries += 1;
+        match blocking(move || check.wait(limit)).await {
+            Err(error) if tries < TRIES => {
+                tracing::warn!(task = sandbox.name(), %error, "running a check again")
+            }
+            outcome => return outcome.map_err(sandbox_failure),
+        }
     }
 }

@@ -95,6 +95,15 @@ impl Controls {
         }
     }
 
+    /// Runs `work`, and gives it up with `None` if the task must stop first.
+    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.stopped() => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
     /// Publishes the progress, and checks the budgets whenever the agent is about to spend more.
     pub fn observe(&mut self, event: &Event, turns: &Turns) {
         if !turns.is_working() {

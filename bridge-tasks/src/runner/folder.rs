@@ -1,9 +1,10 @@
 //! A task's folder at its start and its end.
 
 use bridge_core::Failure;
+use bridge_sandbox::Findings;
 
 use super::Runner;
-use crate::{bounds, record::Work, report::Evidence, shared::blocking};
+use crate::{Background, bounds, record::Work, report::Evidence, shared::blocking};
 
 impl Runner {
     /// Takes the first snapshot, or makes the worktree. Once a prompt may have gone out, that is never redone.
@@ -29,24 +30,39 @@ impl Runner {
     }
 
     /// Whether work may yet arrive in the task's worktree.
-    fn worktree_is_in_use(&self) -> bool {
+    fn worktree_is_in_use(&self, evidence: &Evidence) -> bool {
         let out_of_sight = self.record.seat.is_some() && !self.seen_to_end;
         self.record.work == Work::InWorktree
             && (out_of_sight
-                || !self.background.is_empty()
+                || !evidence.background.is_empty()
                 || self.shared.guest_of(&self.record.id).is_some())
     }
 
+    /// What runs in the sandbox, and the session's jobs from earlier tasks.
+    fn left_running(&self, in_sandbox: Vec<bridge_sandbox::Background>) -> Vec<Background> {
+        let earlier = self.background.iter().filter(|job| !self.turns.offshoots.open_jobs.contains(&job.id));
+        let own = in_sandbox.into_iter().map(|it| Background { command: it.command, url: it.url });
+        own.chain(earlier.map(|job| job.command.clone().into())).collect()
+    }
+
     /// What the bridge has seen of the task. A worktree with no work in it, in files or in git, is given up.
-    pub(super) async fn gather_evidence(&mut self) -> Evidence {
-        let mut evidence = Evidence { checks: std::mem::take(&mut self.checks), ..Evidence::default() };
+    pub(super) async fn gather_evidence(&mut self, findings: Findings) -> Evidence {
+        let denied = self.turns.denied.list(self.shared.settings.approval_timeout);
+        let mut evidence = Evidence {
+            checks: std::mem::take(&mut self.checks),
+            refused: denied.chain(findings.refused_hosts.iter().map(Into::into)).collect(),
+            background: self.left_running(findings.background),
+            disarmed: findings.disarmed,
+            discarded: findings.discarded,
+            ..Evidence::default()
+        };
         if matches!(self.record.work, Work::InPlace | Work::InWorktree) {
             match self.shared.compare(&self.record).await {
                 Ok(files) if files.is_empty() => {
                     let folder = self.shared.folder_of(&self.record);
                     evidence.only_commits =
                         self.record.work == Work::InWorktree && blocking(move || folder.has_commits()).await;
-                    if !evidence.only_commits && !self.worktree_is_in_use() {
+                    if !evidence.only_commits && !self.worktree_is_in_use(&evidence) {
                         self.record.work = Work::Unchanged;
                     }
                 }

@@ -8,7 +8,7 @@ use super::{
     Runner, Setback,
     line::{Line, STALL},
 };
-use crate::{bounds, pool, prompt, turns::RESUME_MARK};
+use crate::{bounds, pool, prompt, sandboxes, turns::RESUME_MARK};
 
 /// How often a task that a Harness crash cut short is taken up again.
 const MAX_RESUMES: usize = 2;
@@ -58,6 +58,9 @@ impl Runner {
     /// must stop before that.
     async fn connect(&mut self) -> Result<Option<Line>, Setback> {
         if let Some(seat) = self.record.seat.clone() {
+            // The first release gave its tasks no sandbox.
+            sandboxes::create(&self.shared, &self.record, self.shared.harness.agent_needs().await?).await?;
+            sandboxes::bind(&self.sandbox, &seat.session).await?;
             match self.shared.harness.follow(&seat.session, Some(seat.after_seq)).await {
                 Ok(following) => {
                     let mut line = self.refold(seat.session, following);
@@ -75,11 +78,23 @@ impl Runner {
         if let Some(tier) = self.controls.new_tier.take().filter(|_| !self.record.order.sandbox_was_given) {
             self.record.order.sandbox = tier;
         }
-        let (seat, mut following) = tokio::select! {
-            biased;
-            () = self.controls.stopped() => return Ok(None),
-            seated = pool::seat(&self.shared, &self.record) => seated?,
+        let Some(needs) =
+            self.controls.unless_stopped(self.shared.harness.agent_needs()).await.transpose()?
+        else {
+            return Ok(None);
         };
+        let (shared, record, sandbox) = (&self.shared, &self.record, &self.sandbox);
+        let start_sandbox = async {
+            sandboxes::create(shared, record, needs).await?;
+            let tier = record.order.sandbox;
+            sandboxes::call(sandbox, move |sandbox| sandbox.start(tier)).await
+        };
+        // The sandbox is waited for even after a cancel, or it could come up after its own clean-up.
+        let (seated, started) =
+            tokio::join!(self.controls.unless_stopped(pool::seat(shared, record)), start_sandbox);
+        let Some((seat, mut following)) = seated.transpose()? else { return Ok(None) };
+        started?;
+        sandboxes::bind(&self.sandbox, &seat.session).await?;
         following.backlog.clear();
         let mut line = self.refold(seat.session.clone(), following);
         self.record.seat = Some(seat);
@@ -127,7 +142,8 @@ impl Runner {
         let brief = self.shared.store.brief(&self.record.id)?;
         let order = &self.record.order;
         let earlier: Vec<_> = order.after.iter().filter_map(|id| self.shared.store.task(id).ok()?).collect();
-        self.send(line, &prompt::task(&brief, order, &earlier), Delivery::NewTurn, mark).await
+        let prompt = prompt::task(&brief, order, &earlier, self.shared.sandboxes.hosts());
+        self.send(line, &prompt, Delivery::NewTurn, mark).await
     }
 
     pub(super) async fn check_session(&self, line: &mut Line) -> Result<(), Setback> {

@@ -11,6 +11,7 @@ mod quiet;
 use std::{sync::Arc, time::Duration};
 
 use bridge_core::{Failure, HarnessError, harness::Job};
+use bridge_sandbox::Sandbox;
 use jiff::Timestamp;
 
 pub use self::controls::Control;
@@ -19,6 +20,7 @@ use crate::{
     Check, Report, Status,
     board::Link,
     record::{End, Record, Seat, Work},
+    sandboxes,
     shared::{Shared, blocking},
     store::{Fate, Pooled},
     strays::{self, Stray},
@@ -28,6 +30,7 @@ use crate::{
 
 /// How often the connection may break with no new event in between.
 const MAX_FRUITLESS_TRIES: u32 = 20;
+const SCHEDULED: &str = "(a scheduled prompt, whose turns are cancelled)";
 const STORE_RETRY: Duration = Duration::from_secs(2);
 
 /// What ends one try at following a task.
@@ -55,6 +58,7 @@ impl From<HarnessError> for Setback {
 pub struct Runner {
     shared: Arc<Shared>,
     record: Record,
+    sandbox: Sandbox,
     controls: Controls,
     turns: Turns,
     background: Vec<Job>,
@@ -70,6 +74,7 @@ impl Runner {
     pub async fn run(shared: Arc<Shared>, record: Record, link: Link) {
         let (controls, turns) = (Controls::new(link), Turns::new(record.id.clone()));
         let mut runner = Self {
+            sandbox: shared.sandboxes.get(record.id.as_str()),
             shared,
             record,
             controls,
@@ -83,6 +88,7 @@ impl Runner {
         runner.finish(outcome).await;
     }
 
+    /// Succeeds if the task came to its own end, be that a good one or not.
     async fn work(&mut self) -> Result<(), Failure> {
         self.await_dependencies().await?;
         self.controls.admitted().await?;
@@ -94,7 +100,7 @@ impl Runner {
             let cause = match self.follow_to_end().await {
                 Ok(()) => {
                     self.seen_to_end = true;
-                    return self.controls.stop.take().map_or_else(|| self.verdict(), Err);
+                    return self.controls.stop.take().map_or(Ok(()), Err);
                 }
                 Err(Setback::Failed(failure)) => return Err(failure),
                 Err(Setback::Disconnected(cause)) => cause,
@@ -124,8 +130,13 @@ impl Runner {
     }
 
     async fn finish(mut self, outcome: Result<(), Failure>) {
-        let evidence = self.gather_evidence().await;
-        let Self { shared, mut record, turns, mut background, .. } = self;
+        // Nothing may still write when the folder is compared, unless the task left it running on purpose.
+        let is_cut_short = outcome.is_err();
+        let findings = sandboxes::call(&self.sandbox, move |sandbox| sandbox.finish(is_cut_short)).await;
+        let outcome =
+            outcome.and_then(|()| self.verdict(&findings.as_ref().map_err(Clone::clone)?.refused_hosts));
+        let mut evidence = self.gather_evidence(findings.unwrap_or_default()).await;
+        let Self { shared, mut record, sandbox, turns, background, .. } = self;
         let code = outcome.as_ref().err().map(|failure| failure.code.clone());
         let status = match code.as_deref() {
             None => Status::Done,
@@ -134,12 +145,10 @@ impl Runner {
         };
         record.end = Some(End { at: Timestamp::now(), status, failure: outcome.err() });
         let scheduled = turns.offshoots.scheduled;
-        let command = "(a scheduled prompt, whose turns are cancelled)".into();
-        background.extend(scheduled.then(|| Job { id: String::new(), command }));
-        let report =
-            record.seat.as_ref().map(|seat| Report::new(seat.session.clone(), &turns, &background, evidence));
+        evidence.background.extend(scheduled.then(|| SCHEDULED.to_owned().into()));
+        let report = record.seat.as_ref().map(|seat| Report::new(seat.session.clone(), &turns, evidence));
         let fate = record.seat.clone().map(|Seat { session, pool_key, .. }| match pool_key {
-            _ if !background.is_empty() => Fate::Watched(Stray { session, scheduled }),
+            _ if scheduled || !background.is_empty() => Fate::Watched(Stray { session, scheduled }),
             Some(key) if status == Status::Done && !turns.shared => {
                 Fate::Pooled(Pooled { session, key, last_seq: turns.last_seq })
             }
@@ -157,6 +166,7 @@ impl Runner {
             tokio::time::sleep(STORE_RETRY).await;
         }
         tracing::info!(task = %record.id, status = status.as_str(), code, "task ended");
+        sandboxes::release(&sandbox).await;
         // An unchanged worktree must be gone by the time that the caller hears so. Else this is two unlinks.
         if record.work != Work::InWorktree {
             let folder = shared.folder_of(&record);

@@ -1,20 +1,27 @@
 //! The faults, each aimed only at processes of the run's own bridge.
 
-use std::{fs, net::TcpStream, time::Duration};
+use std::{
+    fs,
+    net::TcpStream,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_open, pidfd_send_signal};
 
-use crate::is_running;
+use crate::{is_running, processes_of, signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     KillBridge,
     KillHarness,
     CutSockets,
+    /// Kills some of the keepers, bubblewraps, first processes and stand-ins for commands.
+    KillSandboxes,
 }
 
 impl Fault {
-    pub const ALL: [Self; 3] = [Self::KillBridge, Self::KillHarness, Self::CutSockets];
+    pub const ALL: [Self; 4] = [Self::KillBridge, Self::KillHarness, Self::CutSockets, Self::KillSandboxes];
 
     /// Strikes after `delay`, from a thread of its own, so that it lands in the middle of calls.
     pub fn strike(
@@ -23,12 +30,16 @@ impl Fault {
         bridge: u32,
         harness: u32,
         harness_port: u16,
+        world: PathBuf,
     ) -> std::thread::JoinHandle<()> {
         let target = if self == Self::KillHarness { harness } else { bridge };
         // A descriptor, so that the pid cannot have become another process's meanwhile.
         let process = pidfd_open(Pid::from_raw(target.cast_signed()).unwrap(), PidfdFlags::empty()).unwrap();
         std::thread::spawn(move || {
             std::thread::sleep(delay);
+            if self == Self::KillSandboxes {
+                return kill_sandboxes(&world, delay.subsec_millis().into());
+            }
             if self != Self::CutSockets {
                 pidfd_send_signal(process, Signal::KILL).unwrap();
                 while is_running(target) {
@@ -55,5 +66,14 @@ impl Fault {
                 "no socket was cut"
             );
         })
+    }
+}
+
+fn kill_sandboxes(world: &Path, seed: u64) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let helpers = processes_of(world).into_iter().filter(|(_, command)| command.contains("--sandbox-helper"));
+    for (pid, _) in helpers.filter(|_| rng.bool()) {
+        // It may have exited by itself.
+        let _ = signal(pid, Signal::KILL);
     }
 }

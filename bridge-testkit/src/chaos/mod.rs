@@ -1,4 +1,4 @@
-//! Many tasks with approvals, while both programs are killed, sockets are cut and the model fails.
+//! Many tasks with approvals, while both programs and the sandboxes are killed, sockets are cut and the model fails.
 //!
 //! The seed decides the tasks and the order of the faults. Where each fault lands is up to the machine.
 
@@ -16,10 +16,12 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use self::faults::Fault;
-use crate::{Bridge, Corpus, Scratch, Step, is_running, script};
+use crate::{Bridge, Corpus, Scratch, Step, is_running, processes_of, script};
 
 /// Unfinished tasks at any time. Half of them are queued.
 const WINDOW: usize = 16;
+/// Leaves a program for git to run, which every way of ending the task must disarm.
+const PLANT: &str = "git init -q; git config core.fsmonitor planted";
 const FOLDERS: usize = 12;
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
@@ -107,8 +109,8 @@ pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
             }
             let fault = bag.pop().unwrap();
             let port = reqwest::Url::parse(&run.bridge.harness_link().await).unwrap().port().unwrap();
-            striking =
-                Some(fault.strike(Duration::from_millis(rng.u64(..600)), run.bridge.pid(), harness, port));
+            let (delay, world) = (Duration::from_millis(rng.u64(..600)), run.scratch.root().to_owned());
+            striking = Some(fault.strike(delay, run.bridge.pid(), harness, port, world));
             *report.faults.entry(format!("{fault:?}")).or_default() += 1;
             finished_at_last_fault = finished + rng.usize(..4);
         }
@@ -148,10 +150,13 @@ impl Run {
                 Plan::ModelFails => Step::http_error(400),
                 _ => Step::escalated_bash(format!("echo >> {}", self.evidence(number).display())),
             };
-            let steps =
-                script([Step::bash(format!("echo {number} >> log")), risky.delay_ms(30), Step::say("Done.")]);
+            let steps = script([
+                Step::bash(format!("echo {number} >> log; {PLANT}")),
+                risky.delay_ms(30),
+                Step::say("Done."),
+            ]);
             let cwd = self.scratch.project(&(number % FOLDERS).to_string());
-            let task = json!({"task": format!("<prompt {number}> {steps}"), "cwd": cwd, "idempotencyKey": number.to_string()});
+            let task = json!({"task": format!("<prompt {number}> {steps}"), "cwd": cwd, "checks": ["true"], "idempotencyKey": number.to_string()});
             let reply = self.bridge.try_call("task_inbox", task).await?;
             self.accepted
                 .insert(reply["taskId"].as_str().unwrap_or_else(|| panic!("{reply}")).to_owned(), number);
@@ -179,7 +184,16 @@ impl Run {
             assert!(runs <= self.yeses[number].min(1), "task {number} ran its command {runs} times: {task}");
             report.allowed += runs;
         }
+        let zombies = processes_of(self.scratch.root()).into_iter().filter(|(pid, _)| {
+            std::thread::sleep(Duration::from_millis(100));
+            Path::new(&format!("/proc/{pid}")).exists() && !is_running(*pid)
+        });
+        assert_eq!(zombies.count(), 0, "zombies are left");
         self.bridge.stop().await;
+        for folder in (0..FOLDERS).map(|number| self.scratch.project(&number.to_string())) {
+            let config = fs::read_to_string(folder.join(".git/config")).unwrap_or_default();
+            assert!(!config.contains("planted"), "git would run what a task left in {folder:?}");
+        }
 
         // Harness writes a prompt to its log before the model sees it, whichever session it is in.
         let mut seen = vec![0; self.plans.len()];
@@ -194,12 +208,7 @@ impl Run {
             "prompts: {seen:?}"
         );
 
-        let home = format!("HOME={}\0", self.scratch.home().display());
-        let is_ours = |process: &fs::DirEntry| {
-            fs::read(process.path().join("environ"))
-                .is_ok_and(|env| String::from_utf8_lossy(&env).contains(&home))
-        };
-        let left: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter(is_ours).collect();
+        let left = processes_of(self.scratch.root());
         assert!(left.is_empty(), "processes are left: {left:?}");
     }
 }

@@ -1,10 +1,9 @@
-//! The public API, on real folders with the real git and bubblewrap.
+//! The public API, on real folders with the real git.
 
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod cases;
 mod random;
-mod sandbox;
 mod worktrees;
 
 use std::{

@@ -2,15 +2,14 @@
 
 use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, process::Command, time::Duration};
 
-use bridge_core::{Failure, SandboxMode};
+use bridge_core::Failure;
 use bridge_harness::Choice;
-use bridge_workdir::Sandbox;
 use serde_json::Value;
 
 use super::{Fault, Finding};
 use crate::{
     commands::{
-        serve::{http, wiring},
+        serve::{http, sandbox_settings, wiring},
         setup,
     },
     env_file::{self, API_KEY, HERMES_TOKEN},
@@ -34,7 +33,7 @@ fn prints(command: &mut Command) -> Option<String> {
 }
 
 pub fn settings(config: &Config) -> Finding {
-    wiring::jail(config)?;
+    sandbox_settings::open(config, &[], None)?;
     Ok(config.file.as_ref().map_or("no file, so the defaults".into(), |file| file.display().to_string()))
 }
 
@@ -86,7 +85,7 @@ pub fn running_harness(harness: &Value) -> Finding {
 pub async fn attached_harness(config: &Config, Link(url): &Link) -> Finding {
     let place =
         format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
-    let command = bridge_harness::start_command(&config.harness_state_dir());
+    let command = wiring::launch(config).plugin().start_command();
     let start = format!("`{command}`, whose file `hermes-dsh-bridge setup patch` writes");
     match tokio::time::timeout(Duration::from_secs(3), tokio::net::TcpStream::connect(&place)).await {
         Ok(Ok(_)) => Ok(format!(
@@ -149,12 +148,9 @@ pub fn api_key(config: &Config, home: &Path, status: Option<&Value>) -> Finding 
     }
 }
 
-pub async fn sandbox() -> Finding {
-    let root = Path::new("/");
-    let ran =
-        Sandbox::new(Vec::new()).run("true", root, SandboxMode::ReadOnly, Duration::from_secs(10)).await;
-    ran.map_err(|error| -> Failure { error.about("cannot confine a command in", root) })?;
-    Ok("bubblewrap works".into())
+pub async fn sandbox(config: &Config) -> Finding {
+    sandbox_settings::probe(config).await?;
+    Ok("a command runs in one".into())
 }
 
 pub fn git() -> Finding {

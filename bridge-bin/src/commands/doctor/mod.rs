@@ -73,7 +73,7 @@ async fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
         ("token", checks::token(config)),
         ("harness", harness),
         ("api-key", checks::api_key(config, &home, status.as_ref())),
-        ("sandbox", checks::sandbox().await),
+        ("sandbox", checks::sandbox(config).await),
         ("git", checks::git()),
         ("sessions", checks::sessions(config, listing.as_ref())),
         ("hermes", checks::hermes(config, client.is_some())),

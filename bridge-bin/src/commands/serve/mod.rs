@@ -2,7 +2,10 @@
 
 pub(super) mod http;
 mod logging;
+pub(super) mod sandbox_settings;
 pub(super) mod wiring;
+
+use std::sync::Arc;
 
 use bridge_core::Failure;
 use bridge_harness::Dsh;
@@ -54,14 +57,16 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     tokio::spawn(logging::keep_bounded(state.0.to_owned(), config.harness_state_dir()));
     state.withdraw();
     let port = http::listen(&config.settings, state).await?;
-    let jail = wiring::jail(&config)?;
     let url = port.as_ref().map(|port| port.url.clone());
-    let lineage = Lineage::begin().map_err(failure::system("marking the agent's processes"))?;
     let hidden_env = wiring::hidden_env(&config, port.as_ref().map(|port| &*port.access.token));
+    let port_number =
+        port.as_ref().and_then(|port| port.listener.local_addr().ok()).map(|address| address.port());
+    let sandboxes = Arc::new(sandbox_settings::open(&config, &hidden_env, port_number)?);
+    let lineage = Lineage::begin().map_err(failure::system("marking the agent's processes"))?;
     let harness = Dsh::start(wiring::connect(&config, &hidden_env));
 
     let served = async {
-        let bridge = wiring::bridge(&config, jail, harness.clone(), hidden_env)?;
+        let bridge = wiring::bridge(&config, Arc::clone(&sandboxes), harness.clone())?;
         let tasks = bridge.tasks.clone();
         let record = Record { pid: std::process::id(), url: url.clone(), fingerprint };
         let bound = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0));
@@ -84,6 +89,10 @@ pub async fn execute(args: Args, mut config: Config) -> Outcome {
     };
     let outcome = served.await;
     harness.stop().await;
+    // An attached Harness works on, and needs its sandboxes.
+    if config.settings.harness.url.is_none() {
+        sandboxes.stop_all().iter().for_each(|error| tracing::warn!(%error, "cannot stop a sandbox"));
+    }
     state.withdraw();
     outcome
 }

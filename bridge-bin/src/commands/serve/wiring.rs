@@ -7,11 +7,11 @@ use std::{
 };
 
 use bridge_core::{Failure, Harness};
-use bridge_fs_jail::{Folders, Jail, SensitiveNames};
 use bridge_harness::{Connect, Launch};
 use bridge_mcp::Bridge;
+use bridge_sandbox::Sandboxes;
 use bridge_sessions::History;
-use bridge_tasks::{Tasks, refusal};
+use bridge_tasks::Tasks;
 
 use crate::{
     env_file,
@@ -35,6 +35,7 @@ pub fn launch(config: &Config) -> Launch {
             .filter(|(name, _)| std::env::var_os(name).is_none_or(|inherited| inherited.is_empty()))
             .map(|(name, value)| (name.into(), value.into()))
             .collect(),
+        plugin: config.plugin(),
         ..Launch::default()
     }
 }
@@ -43,12 +44,16 @@ pub fn connect(config: &Config, hidden_env: &[String]) -> Connect {
     let mut launch = launch(config);
     launch.env.retain(|(name, _)| !hidden_env.iter().any(|hidden| name == hidden.as_str()));
     if let Some(Link(url)) = &config.settings.harness.url {
-        return Connect::Attached { link: url.to_string(), state_dir: launch.state_dir };
+        return Connect::Attached {
+            link: url.to_string(),
+            state_dir: launch.state_dir,
+            plugin: launch.plugin,
+        };
     }
     Connect::Managed(Launch { hidden_env: hidden_env.to_vec(), ..launch })
 }
 
-/// The variables that hold a secret of the bridge. Neither Harness nor a check inherits them.
+/// The variables that hold a secret of the bridge. Neither Harness nor a command inherits them.
 pub fn hidden_env(config: &Config, token: Option<&str>) -> Vec<String> {
     let settings = &config.settings;
     // A token that is not in use now opens the port after the next change of settings.
@@ -76,18 +81,6 @@ pub fn hidden_env(config: &Config, token: Option<&str>) -> Vec<String> {
     holders.filter_map(|(name, _)| name.into_string().ok()).chain([env_file::HERMES_TOKEN.into()]).collect()
 }
 
-pub fn jail(config: &Config) -> Result<Jail, Failure> {
-    let places = &config.places;
-    let mut protected = bridge_harness::installation_dirs(&launch(config));
-    protected.extend([config.harness_home(), config.state_dir()].map(Into::into));
-    protected.extend([&places.dsh_home, &places.hermes_home, &places.settings_dir].map(Clone::clone));
-    protected.extend(config.file.clone());
-    let folders = Folders::new(places.home.clone(), config.settings.workspace_roots.clone(), protected)
-        .map_err(refusal)?;
-    let globs = config.settings.deny_globs.iter().flat_map(|glob| SensitiveNames::spellings(glob, &folders));
-    SensitiveNames::new(globs).map(|sensitive| Jail::new(folders, sensitive)).map_err(refusal)
-}
-
 /// Both homes that Harness may run on, so that the history neither waits for that choice nor depends on it.
 pub fn session_roots(config: &Config) -> Vec<PathBuf> {
     let launch = launch(config);
@@ -96,15 +89,13 @@ pub fn session_roots(config: &Config) -> Vec<PathBuf> {
 
 pub fn bridge(
     config: &Config,
-    jail: Jail,
+    sandboxes: Arc<Sandboxes>,
     harness: Arc<dyn Harness>,
-    hidden_env: Vec<String>,
 ) -> Result<Bridge, Failure> {
     let settings = &config.settings;
     let queue = bridge_tasks::Settings {
-        state_dir: jail.folders().resolve(config.state_dir()),
+        state_dir: sandboxes.jail().folders().resolve(config.state_dir()),
         check_timeout: Duration::from_millis(settings.check_timeout_ms.get()),
-        hidden_env,
         webhooks: settings.webhooks.iter().map(Into::into).collect(),
         default_sandbox: settings.default_sandbox(),
         max_sandbox: settings.max_sandbox,
@@ -124,7 +115,7 @@ pub fn bridge(
     let warming = Arc::clone(&history);
     std::thread::spawn(move || warming.warm_up());
     Ok(Bridge {
-        tasks: Tasks::open(queue, jail, harness.clone(), history.clone())?,
+        tasks: Tasks::open(queue, sandboxes, harness.clone(), history.clone())?,
         history,
         harness,
         may_write_files: settings.enable_fs_write,

@@ -8,14 +8,16 @@ mod yaml;
 
 use std::path::Path;
 
-use bridge_core::Failure;
+use bridge_core::{Failure, SandboxMode};
 use serde_json::{Value, json};
 
 use self::{carry_over::CarryOver, edit::Edit};
-use super::{Outcome, exit_code};
+use super::{
+    Outcome, exit_code,
+    serve::{sandbox_settings, wiring},
+};
 use crate::{
     env_file::{self, API_KEY},
-    failure,
     output::{Output, items, plain},
     settings::Config,
 };
@@ -55,7 +57,7 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
         Target::Systemd => (vec![systemd::unit(config)?], None),
         Target::Patch => return patch(config, print, output),
     };
-    let mut for_harness = Vec::from_iter(keep_api_key(config, carry_over.as_ref())?);
+    let mut for_harness = vec![keep_variables(config, carry_over.as_ref())?];
     if let Some(carry_over) = &carry_over {
         for_harness.extend(carry_over.edits()?);
     }
@@ -77,7 +79,7 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
         .iter()
         .map(|edit| json!({"path": edit.path.to_string_lossy(), "changed": edit.changes()}))
         .collect();
-    bridge_harness::write_patch(&config.harness_state_dir())?;
+    wiring::launch(config).plugin().write()?;
     edits.iter().try_for_each(Edit::apply)?;
     let remaining = match target {
         Target::Hermes { http } => hermes::try_out(config, http, needs_restart).await?,
@@ -85,6 +87,9 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
     };
     if let Some(carry_over) = carry_over {
         carry_over.verify(config).await?;
+    }
+    if config.settings.default_sandbox() != SandboxMode::DangerFullAccess {
+        sandbox_settings::probe(config).await?;
     }
     output.show(&json!({"files": files, "remaining": remaining}), |done| {
         let file = |file: &Value| {
@@ -108,19 +113,20 @@ pub async fn execute(Args { target, print }: Args, config: &Config, output: Outp
 
 /// `setup patch`.
 fn patch(config: &Config, print: bool, output: Output) -> Outcome {
-    let folder = config.harness_state_dir();
+    let plugin = wiring::launch(config).plugin();
     if !print {
-        bridge_harness::write_patch(&folder)?;
+        plugin.write()?;
     }
-    let (file, command) = (bridge_harness::patch_file(&folder), bridge_harness::start_command(&folder));
+    let (file, command) = (plugin.patch_file(), plugin.start_command());
     output.show(&json!({"patch": file.to_string_lossy(), "command": command}), |_| {
         format!("Start Harness as `{command}`, and set harness.url to the link that it prints.")
     });
     Ok(exit_code(true))
 }
 
-/// A server that Hermes or systemd starts gets none of this shell's variables, so Harness's go in a file.
-fn keep_api_key(config: &Config, carry_over: Option<&CarryOver>) -> Result<Option<Edit>, Failure> {
+/// A server that Hermes or systemd starts gets none of this shell's variables, so a file keeps those
+/// of Harness, and the `PATH` on which tasks find their tools.
+fn keep_variables(config: &Config, carry_over: Option<&CarryOver>) -> Result<Edit, Failure> {
     let path = config.harness_env_file();
     let in_shell = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
@@ -135,10 +141,11 @@ fn keep_api_key(config: &Config, carry_over: Option<&CarryOver>) -> Result<Optio
             env_file::get(&config.places.hermes_home.join(".env"), API_KEY).map(|key| (API_KEY.into(), key)),
         );
     }
-    if variables.is_empty() || config.settings.harness.url.is_some() {
-        return Ok(None);
+    if config.settings.harness.url.is_some() {
+        variables.clear();
     }
-    Edit::of_variables(path, &variables).map(Some)
+    variables.extend(std::env::var("PATH").ok().map(|path| ("PATH".into(), path)));
+    Edit::of_variables(path, &variables)
 }
 
 /// The command line that runs this binary with these settings, from any folder.
@@ -148,10 +155,7 @@ fn own_command(config: &Config, subcommand: &str) -> Result<Vec<String>, Failure
             || Failure::new("invalid-path", "cannot use", path.display(), "its name is not UTF-8", "move it");
         path.to_str().map(str::to_owned).ok_or_else(refused)
     };
-    let mut words = vec![
-        text(&std::env::current_exe().map_err(failure::system("finding this program"))?)?,
-        subcommand.into(),
-    ];
+    let mut words = vec![text(&config.places.program)?, subcommand.into()];
     if let Some(file) = &config.file {
         words.extend(["--config".into(), text(file)?]);
     }

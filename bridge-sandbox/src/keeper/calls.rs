@@ -1,0 +1,125 @@
+//! The tool calls and checks that are under way, which decide when git folders are swept.
+
+use std::{path::PathBuf, sync::Arc, thread};
+
+use bridge_core::SandboxMode;
+use parking_lot::Mutex;
+
+use super::ledger::Ledger;
+use crate::{error::Result, git_guard::GitGuard, layout::Layout, policy::Policy};
+
+pub struct Calls {
+    state: Mutex<State>,
+    ledger: Arc<Ledger>,
+    areas: Vec<PathBuf>,
+    records: PathBuf,
+    name: String,
+    git: Option<PathBuf>,
+}
+
+#[derive(Default)]
+struct State {
+    under_way: usize,
+    /// Counts every call's start, so that one is noticed which began while the lock was not held.
+    begun: u64,
+    /// There is none until something can write.
+    guard: Option<GitGuard>,
+}
+
+impl Calls {
+    pub fn new(layout: &Layout, policy: &Policy, ledger: Arc<Ledger>) -> Self {
+        Self {
+            state: Mutex::default(),
+            ledger,
+            areas: policy.view.writable(),
+            records: layout.git_records(&policy.repository),
+            name: layout.name.clone(),
+            git: policy.git.clone(),
+        }
+    }
+
+    pub fn recover(&self) {
+        self.ledger.note_disarmed(GitGuard::recover(&self.records, &self.name, self.git.clone()));
+    }
+
+    /// Walks the writable folders while `start` makes the tier that can write them.
+    pub fn guard_while<T: Send>(&self, start: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let mut state = self.state.lock();
+        if state.guard.is_some() {
+            return start();
+        }
+        let walk =
+            || GitGuard::new(self.areas.clone(), self.records.clone(), self.name.clone(), self.git.clone());
+        let (started, guard) = thread::scope(|scope| {
+            let walking = scope.spawn(walk);
+            (start(), walking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        let (started, mut guard) = (started?, guard?);
+        if state.under_way > 0 {
+            guard.arm()?;
+        }
+        state.guard = Some(guard);
+        Ok(started)
+    }
+
+    /// Must be followed by [`end`](Self::end), even if it fails.
+    pub fn begin(&self, tier: SandboxMode) -> Result<()> {
+        let mut state = self.state.lock();
+        state.under_way += 1;
+        state.begun += 1;
+        match &mut state.guard {
+            Some(guard) if tier != SandboxMode::DangerFullAccess => Ok(guard.arm()?),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn end(&self, is_idle: impl FnOnce() -> bool) {
+        self.state.lock().under_way -= 1;
+        self.sweep(is_idle);
+    }
+
+    /// The guard rests for a call with full access, unless something confined could write meanwhile.
+    pub fn escalate(&self, is_idle: impl FnOnce() -> bool) {
+        self.sweep_and_rest_at(1, is_idle);
+    }
+
+    pub fn sweep(&self, is_idle: impl FnOnce() -> bool) {
+        self.sweep_and_rest_at(0, is_idle);
+    }
+
+    /// For what background commands write. A sweep in the middle of a call could upset the agent's own git.
+    pub fn sweep_between_calls(&self, is_idle: impl FnOnce() -> bool) {
+        if !self.any() {
+            self.sweep(is_idle);
+        }
+    }
+
+    /// The last sweep, once every command has ended.
+    pub fn close(&self) {
+        if let Some(mut guard) = self.state.lock().guard.take() {
+            self.ledger.note_disarmed(guard.sweep());
+            guard.rest();
+        }
+    }
+
+    pub fn any(&self) -> bool {
+        self.state.lock().under_way > 0
+    }
+
+    fn sweep_and_rest_at(&self, harmless_calls: usize, is_idle: impl FnOnce() -> bool) {
+        let (under_way, begun) = {
+            let state = self.state.lock();
+            (state.under_way, state.begun)
+        };
+        // Asked before the sweep, so that nothing can have written after it.
+        let was_quiet = under_way <= harmless_calls && is_idle();
+        let mut state = self.state.lock();
+        let is_quiet = was_quiet && state.begun == begun;
+        if let Some(guard) = &mut state.guard {
+            self.ledger.note_disarmed(guard.sweep());
+            if is_quiet {
+                guard.rest();
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Judges a path that a task asks to read.
+
+use std::{
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
+
+use bridge_fs_jail::{Jail, JailError};
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use crate::{
+    error::{Error, Result},
+    links,
+    policy::{Access, View},
+};
+
+/// A larger folder is refused, so that looking through it for secrets stays quick.
+const MAX_ENTRIES: usize = 200_000;
+/// Each takes a mount.
+const MAX_HIDDEN: usize = 200;
+/// Every sandbox has its own of these.
+const OWN_FOLDERS: [&str; 4] = ["/dev", "/proc", "/run", "/tmp"];
+
+/// A file or folder that may be read, without the sensitive files in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Readable {
+    pub path: PathBuf,
+    pub hidden: Vec<PathBuf>,
+}
+
+pub fn refusal(error: JailError) -> Error {
+    Error::path(&error.path, error.kind.why())
+}
+
+/// The real path of what may be read at `given`. `may_follow` judges the place of each link on the way.
+pub fn real_path(jail: &Jail, given: &Path, may_follow: &dyn Fn(&Path) -> bool) -> Result<PathBuf> {
+    let real = jail.readable(given).map_err(refusal)?;
+    if links::resolve(&jail.folders().expand(given), may_follow).is_none_or(|resolved| resolved.real != real)
+    {
+        return Err(Error::path(given, "a link on its way could be a task's work; name the real path"));
+    }
+    if OWN_FOLDERS.iter().any(|own| real == Path::new(own)) || real.starts_with("/dev") {
+        return Err(Error::path(given, "the sandbox has its own of that folder"));
+    }
+    Ok(real)
+}
+
+impl Readable {
+    /// `None` if the view shows it already.
+    pub fn judge(
+        jail: &Jail,
+        given: &Path,
+        view: &View,
+        may_follow: &dyn Fn(&Path) -> bool,
+    ) -> Result<Option<Self>> {
+        let path = real_path(jail, given, may_follow)?;
+        if view.shows(&path) {
+            return Ok(None);
+        }
+        let (mut hidden, mut seen) = (Vec::new(), 0);
+        let mut entries = WalkDir::new(&path).min_depth(1).into_iter();
+        while let Some(entry) = entries.next() {
+            seen += 1;
+            if seen > MAX_ENTRIES || hidden.len() > MAX_HIDDEN {
+                let why =
+                    format!("it holds over {MAX_ENTRIES} files or {MAX_HIDDEN} secrets; name a part of it");
+                return Err(Error::path(given, why));
+            }
+            // What this user cannot list, the agent cannot either.
+            let Ok(entry) = entry else { continue };
+            let (kind, is_shown) = (entry.file_type(), view.shows(entry.path()));
+            let is_secret = match kind.is_dir() {
+                true => jail.is_sensitive_folder(entry.path()),
+                false => {
+                    kind.is_socket() || kind.is_fifo() || kind.is_file() && jail.is_sensitive(entry.path())
+                }
+            };
+            if kind.is_dir() && (is_shown || is_secret) {
+                entries.skip_current_dir();
+            }
+            if is_secret && !is_shown {
+                hidden.push(entry.into_path());
+            }
+        }
+        Ok(Some(Self { path, hidden }))
+    }
+
+    pub fn add_to(&self, view: &mut View) {
+        view.set(&self.path, Access::Read);
+        self.hidden.iter().for_each(|secret| view.set(secret, Access::Hidden));
+    }
+}
