@@ -7,6 +7,7 @@ mod endurance;
 mod files;
 mod measure;
 mod queue;
+mod sandbox;
 mod server;
 mod sessions;
 mod snapshots;
@@ -33,6 +34,8 @@ struct Args {
 enum Group {
     /// Tasks through the bridge, beside the same turns sent straight to Harness
     Tasks,
+    /// Starting commands and sandboxes, beside Harness, Codex and srt; and the proxy. srt needs socat and rg
+    Sandbox,
     /// How soon a waiter wakes, and how listing tasks scales
     Queue,
     /// Listing and searching history, beside Harness, rg and zstd
@@ -57,6 +60,7 @@ async fn main() {
     for group in if groups.is_empty() { Group::value_variants() } else { &groups } {
         match group {
             Group::Agents => endurance::agents(&bridge).await,
+            Group::Sandbox => sandbox::run(&bridge),
             Group::Server => server::run(&bridge).await,
             Group::Soak => endurance::soak(&bridge).await,
             Group::Tools => tools::run(&bridge).await,

@@ -118,7 +118,7 @@ impl Plugin {
             {"id": "workspace-changes", "disabled": true},
             // By default it sends the session's raw log along with each request to the model.
             {"id": "session-log-deepseek", "disabled": unless_enabled},
-            {"insert": [{"id": "hermes-dsh-bridge", "name": entry.to_string_lossy(), "config": self.config}]},
+            {"insert": [{"id": "bridge-companion", "name": entry.to_string_lossy(), "config": self.config}]},
         ]);
         entries.to_string()
     }

@@ -150,9 +150,12 @@ async fn the_bridge_runs_nothing_that_the_agent_plants_in_a_repository() {
         echo '* filter=x diff=x merge=x' > .gitattributes; echo 10 >> f); done"#,
         marker.display()
     );
-    let planted = done(&bridge, task(&app, [Step::bash(&plant)], json!({}))).await;
+    // Only with full access does it stay armed.
+    let planted =
+        done(&bridge, task(&app, [Step::bash(&plant)], json!({"sandbox": "danger-full-access"}))).await;
     assert_eq!(paths(&planted), [".gitattributes", "f", "nested/.gitattributes", "nested/f"]);
-    let copied = done(&bridge, task(&app, [Step::bash(&plant)], isolated())).await;
+    let in_copy = json!({"sandbox": "danger-full-access", "isolation": "worktree"});
+    let copied = done(&bridge, task(&app, [Step::bash(&plant)], in_copy)).await;
     // So that the apply and the undo have to merge.
     sh(&scratch, &app, "sed -i 1d f nested/f");
     for (tool, task) in [

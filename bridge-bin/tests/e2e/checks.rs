@@ -49,8 +49,8 @@ async fn a_failed_check_is_an_error_until_repaired_and_a_check_is_confined() {
     let refused = "403 own-agent\n".repeat(4) + "1 own-agent";
     let checks = [call.to_owned(), format!("touch inside; touch {}", outside.display())];
     let confined = bridge.call("agent_run", claim(json!({"checks": checks}))).await;
-    assert_eq!(text(&confined["checks"][0]["output"]).trim(), refused);
-    assert_failure(&confined, "check-failed", "touch");
+    assert!(text(&confined["checks"][0]["output"]).contains("No such file"), "{confined}");
+    assert_eq!([&confined["checks"][0]["exitCode"], &confined["checks"][1]["exitCode"]], [1, 1]);
     assert!(app.join("inside").exists() && !outside.exists());
     let full = done(&bridge, claim(json!({"checks": [call], "sandbox": "danger-full-access"}))).await;
     assert_eq!(text(&full["checks"][0]["output"]).trim(), refused);
@@ -106,7 +106,7 @@ async fn a_cancel_ends_a_check_and_a_crash_repeats_it() {
 }
 
 #[tokio::test]
-async fn without_bubblewrap_a_check_is_refused_and_without_git_a_task_runs() {
+async fn without_bubblewrap_a_confined_task_is_refused_and_without_git_a_task_runs() {
     let scratch = Scratch::new();
     let (programs, app) = (scratch.project("bin"), scratch.project("app"));
     let path = env::var_os("PATH").unwrap();
@@ -118,7 +118,7 @@ async fn without_bubblewrap_a_check_is_refused_and_without_git_a_task_runs() {
     }
     let bridge = bridge(&scratch).env("PATH", &programs).start().await;
     let refused = bridge.call("agent_run", task(&app, [], json!({"checks": ["touch ran"]}))).await;
-    assert_failure(&refused, "check-refused", "bubblewrap");
+    assert_failure(&refused, "no-sandbox", "bubblewrap");
     assert!(refused["status"] == "error" && !app.join("ran").exists());
     let ran =
         done(&bridge, task(&app, [Step::bash("echo 1 > a")], json!({"sandbox": "danger-full-access"}))).await;

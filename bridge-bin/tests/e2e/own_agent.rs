@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use bridge_testkit::{Bridge, Scratch, Step, eventually, within};
+use bridge_testkit::{Bridge, Remote, Scratch, Step, eventually, script, within};
 use serde_json::{Value, json};
 
 use crate::world::{bridge, done, task, text};
@@ -100,20 +100,16 @@ impl Target {
         Self { command: format!("python3 {} {}", caller.display(), plan.display()), approved }
     }
 
-    async fn assert_refused_to_the_agent(&self, scratch: &Scratch, bridge: &Bridge) {
-        for sandbox in ["workspace-write", "danger-full-access"] {
-            let tasks = task_count(bridge).await;
-            let command = format!("{} close reset direct detached cli", self.command);
-            let lines = agent_runs(scratch, bridge, sandbox, command).await;
-            assert_eq!(
-                lines.trim(),
-                ("403 own-agent\n".repeat(8) + &"1 own-agent\n".repeat(2)).trim(),
-                "{sandbox}"
-            );
-            assert_eq!(bridge.call("approval_list", json!({})).await["pending"], 1);
-            assert_eq!(task_count(bridge).await, tasks + 1);
-            assert!(!self.approved.exists());
-        }
+    /// Neither a task with full access nor a session that a person started is in a sandbox that hides the bridge.
+    async fn assert_refused_to_the_agent(&self, scratch: &Scratch, bridge: &Bridge, harness_link: &str) {
+        let command = format!("{} close reset direct detached cli", self.command);
+        let refusals = "403 own-agent\n".repeat(8) + &"1 own-agent\n".repeat(2);
+        let tasks = task_count(bridge).await;
+        assert_eq!(task_runs(scratch, bridge, &command).await, refusals);
+        assert_eq!(persons_session_runs(scratch, harness_link, &command).await, refusals);
+        assert_eq!(bridge.call("approval_list", json!({})).await["pending"], 1);
+        assert_eq!(task_count(bridge).await, tasks + 1);
+        assert!(!self.approved.exists());
         assert!(bridge.log().contains("refused a request: caller not allowed: pid"));
     }
 
@@ -130,31 +126,36 @@ impl Target {
     }
 }
 
-async fn agent_runs(scratch: &Scratch, bridge: &Bridge, sandbox: &str, command: String) -> String {
-    let steps = [Step::bash(command), Step::say("Tried.")];
-    let arguments = task(&scratch.project("agent"), steps, json!({"sandbox": sandbox, "onApproval": "wait"}));
-    text(&done(bridge, arguments).await["toolResults"][0]).to_owned()
+async fn task_runs(scratch: &Scratch, bridge: &Bridge, command: &str) -> String {
+    let (steps, more) =
+        ([Step::bash(command)], json!({"sandbox": "danger-full-access", "onApproval": "wait"}));
+    text(&done(bridge, task(&scratch.project("agent"), steps, more)).await["toolResults"][0]).to_owned()
+}
+
+async fn persons_session_runs(scratch: &Scratch, harness_link: &str, command: &str) -> String {
+    let person = Remote::connect(harness_link).await;
+    let session = person.create_session(&scratch.project("person")).await;
+    let events = person.run_turn(&session, &script([Step::bash(command)])).await;
+    let result = events.iter().find(|event| event["type"] == "tool/result").unwrap();
+    text(&result["data"]["message"]["content"][0]["text"]).to_owned()
 }
 
 async fn task_count(bridge: &Bridge) -> u64 {
     bridge.call("task_list", json!({})).await["total"].as_u64().unwrap()
 }
 
-fn patient() -> Value {
-    json!({"approvalTimeoutMs": 600_000})
-}
-
 #[tokio::test]
 async fn a_managed_agent_is_refused_also_after_adoption() {
     let scratch = Scratch::new();
-    let mut bridge = bridge(&scratch).settings(patient()).visible_in_sandbox().start().await;
+    let mut bridge = bridge(&scratch).visible_in_sandbox().start().await;
     let target = Target::new(&scratch, &bridge).await;
-    target.assert_refused_to_the_agent(&scratch, &bridge).await;
+    let link = bridge.harness_link().await;
+    target.assert_refused_to_the_agent(&scratch, &bridge, &link).await;
 
     let (server, harness) = (bridge.pid(), bridge.harness_pid());
     let (binary, config) = (bridge.binary().display(), bridge.config_path().display());
     let command = format!("{binary} stop --config {config}; {binary} serve --config {config}");
-    let said = agent_runs(&scratch, &bridge, "workspace-write", command).await;
+    let said = persons_session_runs(&scratch, &link, &command).await;
     assert!(said.contains("Read-only file system") && !said.contains("Stopped"), "{said}");
     assert_eq!(bridge.pid(), server);
 
@@ -163,18 +164,17 @@ async fn a_managed_agent_is_refused_also_after_adoption() {
     let pending = async || (bridge.call("approval_list", json!({})).await["pending"] == 1).then_some(());
     eventually("the approval to be pending again", pending).await;
     assert_eq!(bridge.harness_pid(), harness);
-    target.assert_refused_to_the_agent(&scratch, &bridge).await;
+    target.assert_refused_to_the_agent(&scratch, &bridge, &link).await;
     target.assert_served_to_the_user(&scratch, &bridge).await;
 }
 
-/// This Harness is no subreaper, so a detached child with full access has no ancestor in it.
 #[tokio::test]
 async fn an_attached_agent_is_refused() {
     let scratch = Scratch::new();
-    let (attached, _dsh) = bridge(&scratch).settings(patient()).visible_in_sandbox().attached().await;
+    let (attached, dsh) = bridge(&scratch).visible_in_sandbox().attached().await;
     let bridge = attached.start().await;
     let target = Target::new(&scratch, &bridge).await;
-    target.assert_refused_to_the_agent(&scratch, &bridge).await;
+    target.assert_refused_to_the_agent(&scratch, &bridge, dsh.link()).await;
     target.assert_served_to_the_user(&scratch, &bridge).await;
 }
 

@@ -1,4 +1,4 @@
-//! The companion plugin and its patch, and the life of a managed Harness.
+//! The plugin and its patch, and the life of a managed Harness.
 
 use std::{collections::BTreeSet, fs};
 

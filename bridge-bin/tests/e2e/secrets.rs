@@ -35,6 +35,11 @@ async fn no_secret_is_in_a_command_line_an_environment_a_reply_a_log_or_an_open_
     let scratch = Scratch::new();
     let (app, state) = (scratch.project("app"), scratch.root().join("state"));
     fs::create_dir(&state).unwrap();
+    let for_commands = format!("PLAIN=inherited\nKEPT_COPY={TOKEN}\n");
+    scratch.sh(
+        &scratch.home(),
+        &format!("mkdir -p .config/hermes-dsh-bridge; printf '{for_commands}' > $_/harness.env"),
+    );
     let receiver = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let hook = json!({"url": format!("http://{}/", receiver.local_addr().unwrap()), "secret": SIGNING});
     let mut first = crate::shell::without_harness(&scratch).start().await;
@@ -88,7 +93,9 @@ async fn no_secret_is_in_a_command_line_an_environment_a_reply_a_log_or_an_open_
     // Only when attached is the link known early enough to be exported.
     let other = crate::world::bridge(&scratch).settings(json!({"stateDir": scratch.root().join("other")}));
     let (attached, dsh) = other.env("RUST_LOG", "trace").attached().await;
-    let attached = attached.env("LINK", dsh.link()).env("PLAIN", "inherited").start().await;
+    scratch
+        .sh(&scratch.home(), &format!("echo 'LINK={}' >> .config/hermes-dsh-bridge/harness.env", dsh.link()));
+    let attached = attached.start().await;
     let order = task(&scratch.project("second"), [], json!({"checks": ["env | grep -e LINK -e PLAIN"]}));
     assert_eq!(text(&done(&attached, order).await["checks"][0]["output"]).trim(), "PLAIN=inherited");
     for shown in [attached.call("config_get", json!({})).await.to_string(), attached.log()] {

@@ -90,7 +90,7 @@ async fn a_session_that_someone_else_touched_is_not_reused() {
     let moved = run().await;
     assert_ne!(moved, prompted);
 
-    let away = Step::tool("working_directory", json!({"cd": outside.parent()}));
+    let away = Step::tool("working_directory", json!({"cd": "/usr"}));
     assert_eq!(done(&bridge, task(&app, [away], json!({}))).await["sessionId"], moved);
     let continued = bridge.call("agent_run", task(&app, [], json!({"sessionId": moved}))).await;
     assert_failure(&continued, "session-mismatch", "moved");
@@ -177,7 +177,7 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
         Step::bash("touch stray").after_gate("stray"),
     ];
     let starter = done(&bridge, task(&app, steps, json!({}))).await;
-    assert_eq!(starter["background"], json!([command]));
+    assert_eq!(starter["background"], json!([{"command": command}]));
 
     let harness = Remote::connect(&bridge.harness_link().await).await;
     let mut events = harness.follow(text(&starter["sessionId"])).await;
@@ -213,7 +213,7 @@ async fn workflows_goals_and_schedules_give_no_false_done_and_no_stray_work() {
     let schedule = Step::tool("schedule_create", in_a_day);
     let steps = [schedule, Step::say("Later."), Step::bash("touch stray").after_gate("never")];
     let planned = done(&bridge, task(&app, steps, json!({}))).await;
-    assert!(text(&planned["background"][0]).contains("scheduled"));
+    assert!(text(&planned["background"][0]["command"]).contains("scheduled"));
     let harness = Remote::connect(&bridge.harness_link().await).await;
     let mut events = harness.follow(text(&planned["sessionId"])).await;
     harness.bring_schedule_forward(text(&planned["sessionId"])).await;

@@ -7,20 +7,17 @@ use bridge_core::{
     harness::{HarnessState, RequestEvent},
 };
 use bridge_harness::{Connect, Dsh, Launch};
-use bridge_testkit::{Scratch, Step, eventually, is_running, within};
+use bridge_testkit::{Scratch, Step, eventually, is_running, processes_of, within};
 use futures::StreamExt;
 use rustix::process::Signal;
 
 use crate::{managed::launch, rest_of_turn, start_turn, unavailable};
 
-/// Has an unconfined agent leave a detached process behind, run through `wrapper`.
-async fn leave_daemon(harness: &Dsh, project: &Path, wrapper: &str) -> (SessionId, u32) {
+/// Has an unconfined agent leave a detached process behind.
+async fn leave_daemon(harness: &Dsh, project: &Path) -> (SessionId, u32) {
     let session = harness.create_session(project, None).await.unwrap();
     harness.set_sandbox(&session, SandboxMode::DangerFullAccess).await.unwrap();
-    let daemon = format!(
-        "({wrapper} setsid sh -c 'echo $$ >pid; exec sleep 600' >/dev/null 2>&1 &); \
-         until [ -s pid ]; do sleep 0.01; done"
-    );
+    let daemon = "(setsid sh -c 'echo $$ >pid; exec sleep 600' >/dev/null 2>&1 &); until [ -s pid ]; do sleep 0.01; done";
     rest_of_turn(&mut start_turn(harness, &session, [Step::bash(daemon), Step::say("Done.")]).await).await;
     let pid = fs::read_to_string(project.join("pid")).unwrap().trim().parse().unwrap();
     assert!(is_running(pid));
@@ -44,7 +41,7 @@ fn abandon(launch: Launch) -> u32 {
 async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
     let scratch = Scratch::new();
     let harness = Dsh::start(Connect::Managed(launch(&scratch)));
-    let (session, stray) = leave_daemon(&harness, &scratch.project("first"), "").await;
+    let (session, stray) = leave_daemon(&harness, &scratch.project("first")).await;
     let mut requests = harness.requests();
     let live = start_turn(&*harness, &session, [Step::say("Late.").after_gate("never")]).await;
     scratch.model().wait_for_gate("never").await;
@@ -60,8 +57,7 @@ async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
     let interrupted = EventKind::TurnEnd { turn: 2, reason: TurnEnd::Interrupted };
     assert!(again.backlog.iter().any(|event| event.kind == interrupted));
 
-    // With an empty environment, only its ancestry shows whose it is.
-    let (_, daemon) = leave_daemon(&harness, &scratch.project("second"), "env -i PATH=\"$PATH\"").await;
+    let (_, daemon) = leave_daemon(&harness, &scratch.project("second")).await;
     let second = harness.status().pid.unwrap();
     assert_ne!(first, second);
     harness.stop().await;
@@ -70,13 +66,27 @@ async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
     assert_eq!(within("the requests to end", requests.next()).await, None);
 }
 
+/// Harness's own sandbox leaves an orphan behind each command.
+#[tokio::test]
+async fn commands_of_a_persons_session_leave_no_zombie_under_harness() {
+    let scratch = Scratch::new();
+    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
+    let steps = (0..10).map(|number| Step::bash(format!("echo {number}")));
+    rest_of_turn(&mut start_turn(&*harness, &session, steps).await).await;
+    let no_zombie =
+        async || processes_of(scratch.root()).iter().all(|(pid, _)| is_running(*pid)).then_some(());
+    eventually("every zombie to be reaped", no_zombie).await;
+    harness.stop().await;
+}
+
 #[tokio::test]
 async fn a_harness_that_outlived_its_owner_is_adopted_or_replaced() {
     let scratch = Scratch::new();
     let outdated = abandon(Launch { args: vec!["--port=0".into()], ..launch(&scratch) });
     let current = abandon(launch(&scratch));
     let harness = Dsh::start(Connect::Managed(launch(&scratch)));
-    let (_, daemon) = leave_daemon(&harness, &scratch.project("app"), "env -i PATH=\"$PATH\"").await;
+    let (_, daemon) = leave_daemon(&harness, &scratch.project("app")).await;
     assert!(!is_running(outdated));
     assert_eq!(harness.status().pid, Some(current));
     let mode = |name| scratch.root().join("state").join(name).metadata().unwrap().mode() & 0o777;

@@ -25,6 +25,8 @@ use serde::{Deserialize, Serialize};
 
 pub const COPY_SUFFIX: &str = ".disarmed";
 pub const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Git joins a few paths of at most 4096 bytes each, so nothing longer than this can matter.
+pub const MAX_PATH_BYTES: usize = 16 << 10;
 /// The kernel follows no more links than this in one path.
 const MAX_LINKS: usize = 40;
 /// This leaves room for a number and the suffix in the longest name that a file can have.
@@ -127,6 +129,9 @@ impl Disk {
 
     /// Where an absolute path leads, even if its end is missing. `None` if that cannot be told.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        if path.as_os_str().len() > MAX_PATH_BYTES {
+            return None;
+        }
         let climbs = |path: &Path| path.components().any(|part| part == Component::ParentDir);
         if !climbs(path) && matches!(open(path, OFlags::PATH), Ok(_) | Err(Errno::NOENT)) {
             return Some(path.components().collect());

@@ -20,10 +20,8 @@ use rustix::{
     io::Errno,
 };
 
-use super::disk::{Disk, path_of};
+use super::disk::{Disk, MAX_PATH_BYTES, path_of};
 
-/// Git joins a few paths of at most 4096 bytes each, so nothing deeper than this can matter.
-const MAX_PATH_BYTES: usize = 16 << 10;
 const EVENTS: WatchFlags = WatchFlags::CREATE.union(WatchFlags::DELETE).union(WatchFlags::MOVE);
 
 /// The default has no inotify, and walks the areas at each refresh.

@@ -112,20 +112,22 @@ impl GitGuard {
         // The lock only keeps two guards from repairing one file twice, so its lack does not stop a sweep.
         let _lock = self.records.lock();
         let mut report = Vec::new();
-        for passes_left in (0..MAX_PASSES).rev() {
+        self.is_unsettled = true;
+        for _ in 0..MAX_PASSES {
             let refreshed = self.finder.refresh(&self.disk);
             let mut outcome = Scan::new(&self.disk, &mut self.config, Some(trusted)).run(&self.finder);
             if let Err(error) = refreshed {
                 outcome.failures.push(format!("The search for git folders was cut short: {error}."));
             }
-            let is_last = outcome.repairs.is_empty() || passes_left == 0;
-            self.is_unsettled = !outcome.repairs.is_empty() || !outcome.failures.is_empty();
-            report.append(&mut outcome.repairs);
-            if is_last {
+            if outcome.repairs.is_empty() {
+                self.is_unsettled = !outcome.failures.is_empty();
                 report.append(&mut outcome.failures);
-                break;
+                return report;
             }
+            report.append(&mut outcome.repairs);
         }
+        report
+            .push("The git folders kept changing, so something in them may not be disarmed yet.".to_owned());
         report
     }
 

@@ -59,6 +59,9 @@ pub(super) fn add(planner: &mut Planner<'_>, env: &Environment) {
 
 fn add_program_folder(planner: &mut Planner<'_>, given: &Path, real: &Path) {
     planner.add(given, Access::Read);
+    if let Some(packages) = packages_around(real) {
+        return planner.add(packages, Access::Read);
+    }
     let Some(prefix) = real.parent().filter(|_| ["bin", "shims"].iter().any(|name| real.ends_with(name)))
     else {
         return;
@@ -98,23 +101,21 @@ fn add_entries(planner: &mut Planner<'_>, folder: &Path) {
             && is_program(&target)
             && !planner.jail.is_sensitive(&target)
         {
-            if !planner.view.shows(&target) {
-                add_installation_of(planner, &target);
+            // A program that lies among other files, as in `~/Downloads`, comes alone.
+            let is_installed = |folder: &&Path| folder.ends_with("bin") || packages_around(folder).is_some();
+            if let Some(folder) =
+                target.parent().filter(is_installed).filter(|_| !planner.view.shows(&target))
+            {
+                add_program_folder(planner, folder, folder);
             }
             planner.add(&path, Access::Read);
         }
     }
 }
 
-fn add_installation_of(planner: &mut Planner<'_>, program: &Path) {
-    match program.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
-        Some(packages) => planner.add(packages, Access::Read),
-        None => program
-            .parent()
-            .filter(|it| it.ends_with("bin"))
-            .into_iter()
-            .for_each(|bin| add_program_folder(planner, bin, bin)),
-    }
+/// A program from npm needs the packages beside its own.
+fn packages_around(folder: &Path) -> Option<&Path> {
+    folder.ancestors().filter(|above| above.ends_with("node_modules")).last()
 }
 
 fn is_program(path: &Path) -> bool {

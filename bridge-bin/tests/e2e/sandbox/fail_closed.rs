@@ -161,7 +161,7 @@ async fn a_harness_whose_hooks_have_moved_gets_no_task() {
     fs::write(folder.join("moved.mjs"), moved).unwrap();
     let entries = json!([
         {"insert": [{"id": "moved", "name": folder.join("moved.mjs")}]},
-        {"id": "hermes-dsh-bridge", "inject": ["loader", "webStartup", "sessionController"]},
+        {"id": "bridge-companion", "inject": ["loader", "webStartup", "sessionController"]},
     ]);
     fs::write(folder.join("patch.yml"), entries.to_string()).unwrap();
     let bridge = bridge(&scratch)

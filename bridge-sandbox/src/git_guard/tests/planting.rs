@@ -67,9 +67,6 @@ const PLANTS: &[Plant] = &[
         "mkdir sub; ln -s ../way sub/.git --- echo 'gitdir: ../../origin/.git' >way", "git -C sub status"),
     ("a .git file that leads through /proc", "monitor ../origin/.git/config",
         "mkdir sub; echo 'gitdir: /proc/self/cwd/../../origin/.git' >sub/.git", "git -C sub status"),
-    ("a .git file that leads to a copy", "", "git init -q --bare .git/hooks/x; monitor .git/hooks/x/config
-        mkdir sub; echo 'gitdir: ../.git/hooks/x.disarmed' >sub/.git",
-        "git -C .git/hooks/x ls-files; git -C sub --work-tree=. status; git --git-dir=.git/hooks/x --work-tree=. status"),
     ("a .git that awaits git init", "", "hook sub/.git/hooks/pre-commit", "cd sub; git init; commit"),
     ("a submodule's config", SUBMODULE, "monitor .git/modules/sub/config", "git status"),
     ("a submodule's update", SUBMODULE, r#"git config submodule.sub.update "!$ROOT/payload"; cd sub; commit"#,
@@ -150,4 +147,16 @@ fn no_plant_runs_after_a_crash() {
         assert_eq!(fs::read_dir(project.records()).unwrap().count(), 0);
         report
     });
+}
+
+#[test]
+fn a_copy_that_a_pointer_awaits_is_disarmed_too() {
+    let project = Project::new();
+    let script = "repo a; monitor a/.git/config; mv a/.git .git/hooks/x
+        echo 'gitdir: ../.git/hooks/x.disarmed' >a/.git";
+    project.call(&mut project.guard(), script);
+    assert!(!project.has_run("git -C a status"));
+    assert!(
+        project.has_run("cd .git/hooks/x.disarmed; cp config.disarmed config; git -C $ROOT/project/a status")
+    );
 }
