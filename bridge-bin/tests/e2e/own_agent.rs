@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use bridge_testkit::{Bridge, Remote, Scratch, Step, eventually, script, within};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::world::{bridge, done, task, text};
 

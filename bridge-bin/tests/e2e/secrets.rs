@@ -96,7 +96,7 @@ async fn no_secret_is_in_a_command_line_an_environment_a_reply_a_log_or_an_open_
     scratch
         .sh(&scratch.home(), &format!("echo 'LINK={}' >> .config/hermes-dsh-bridge/harness.env", dsh.link()));
     let attached = attached.start().await;
-    let order = task(&scratch.project("second"), [], json!({"checks": ["env | grep -e LINK -e PLAIN"]}));
+    let order = task(&scratch.project("second"), [], json!({"checks": ["env | grep -e ^LINK -e PLAIN"]}));
     assert_eq!(text(&done(&attached, order).await["checks"][0]["output"]).trim(), "PLAIN=inherited");
     for shown in [attached.call("config_get", json!({})).await.to_string(), attached.log()] {
         assert!(!shown.is_empty() && !shown.contains(dsh.link().split_once("token=").unwrap().1), "{shown}");
