@@ -68,7 +68,7 @@ pub use check::{Check, CheckGuard, Ran};
 pub use dispatch::run_helper;
 pub use error::Error;
 pub use policy::{Host, JailRules};
-pub use protocol::{Background, Findings};
+pub use protocol::{Background, Findings, RefusedHost};
 pub use sandbox::Sandbox;
 pub use sandboxes::Sandboxes;
 pub use settings::{Settings, Task};

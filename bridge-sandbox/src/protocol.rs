@@ -63,13 +63,22 @@ pub struct Wanted {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Findings {
     /// The hosts that it tried in vain, and was not granted later.
-    pub refused_hosts: Vec<Host>,
+    pub refused_hosts: Vec<RefusedHost>,
     /// What was disarmed in git folders, as sentences.
     pub disarmed: Vec<String>,
     /// Files that it wrote in its private home, other than tools' own.
     pub discarded: Vec<PathBuf>,
     /// What still runs.
     pub background: Vec<Background>,
+}
+
+/// A host that the proxy did not let through.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefusedHost {
+    /// As a list would name it.
+    pub host: Host,
+    /// Why listing it would not help. `None` if it only is not listed.
+    pub obstacle: Option<String>,
 }
 
 /// A command that still runs, with all that it started.

@@ -38,7 +38,8 @@ pub fn real_path(jail: &Jail, given: &Path, may_follow: &dyn Fn(&Path) -> bool) 
     let real = jail.readable(given).map_err(refusal)?;
     if links::resolve(&jail.folders().expand(given), may_follow).is_none_or(|resolved| resolved.real != real)
     {
-        return Err(Error::path(given, "a link on its way could be a task's work; name the real path"));
+        let why = format!("a link on its way could be a task's work; name the real path, {}", real.display());
+        return Err(Error::path(given, why));
     }
     if OWN_FOLDERS.iter().any(|own| real == Path::new(own)) || real.starts_with("/dev") {
         return Err(Error::path(given, "the sandbox has its own of that folder"));
@@ -58,31 +59,12 @@ impl Readable {
         if view.shows(&path) {
             return Ok(None);
         }
-        let (mut hidden, mut seen) = (Vec::new(), 0);
-        let mut entries = WalkDir::new(&path).min_depth(1).into_iter();
-        while let Some(entry) = entries.next() {
-            seen += 1;
-            if seen > MAX_ENTRIES || hidden.len() > MAX_HIDDEN {
-                let why =
-                    format!("it holds over {MAX_ENTRIES} files or {MAX_HIDDEN} secrets; name a part of it");
-                return Err(Error::path(given, why));
-            }
-            // What this user cannot list, the agent cannot either.
-            let Ok(entry) = entry else { continue };
-            let (kind, is_shown) = (entry.file_type(), view.shows(entry.path()));
-            let is_secret = match kind.is_dir() {
-                true => jail.is_sensitive_folder(entry.path()),
-                false => {
-                    kind.is_socket() || kind.is_fifo() || kind.is_file() && jail.is_sensitive(entry.path())
-                }
-            };
-            if kind.is_dir() && (is_shown || is_secret) {
-                entries.skip_current_dir();
-            }
-            if is_secret && !is_shown {
-                hidden.push(entry.into_path());
-            }
-        }
+        let hidden = secrets_in(jail, &path, &|inner| view.shows(inner)).ok_or_else(|| {
+            Error::path(
+                given,
+                format!("it holds over {MAX_ENTRIES} files or {MAX_HIDDEN} secrets; name a part of it"),
+            )
+        })?;
         Ok(Some(Self { path, hidden }))
     }
 
@@ -90,4 +72,27 @@ impl Readable {
         view.set(&self.path, Access::Read);
         self.hidden.iter().for_each(|secret| view.set(secret, Access::Hidden));
     }
+}
+
+/// What must be hidden in a folder, outside its open parts. `None` if it is too large to tell.
+pub fn secrets_in(jail: &Jail, folder: &Path, is_open: &dyn Fn(&Path) -> bool) -> Option<Vec<PathBuf>> {
+    let (mut secrets, mut seen) = (Vec::new(), 0);
+    let mut entries =
+        WalkDir::new(folder).min_depth(1).into_iter().filter_entry(|entry| !is_open(entry.path()));
+    while let Some(entry) = entries.next() {
+        seen += 1;
+        if seen > MAX_ENTRIES || secrets.len() > MAX_HIDDEN {
+            return None;
+        }
+        // What this user cannot list, the agent cannot either.
+        let Ok(entry) = entry else { continue };
+        let kind = entry.file_type();
+        if kind.is_dir() && jail.is_sensitive_folder(entry.path()) {
+            entries.skip_current_dir();
+            secrets.push(entry.into_path());
+        } else if kind.is_socket() || kind.is_fifo() || kind.is_file() && jail.is_sensitive(entry.path()) {
+            secrets.push(entry.into_path());
+        }
+    }
+    Some(secrets)
 }

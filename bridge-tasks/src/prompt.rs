@@ -12,6 +12,10 @@ const SUMMARY_SIZE: usize = 4000;
 
 const ASK_FOR_ACCOUNT: &str = r#"When you have finished, end your reply with one JSON object of three strings: {"changes": what you changed, "verification": what you ran and what it showed, "leftovers": what remains or failed}."#;
 
+/// Git moves `HEAD` even when it cannot write the files, and the user's next commit would then undo the difference.
+const IN_A_SUBFOLDER: &str = " The repository's files outside your folder are read-only, so use `git stash -- .`, \
+    and never switch, merge, rebase or reset to a commit that differs there.";
+
 /// Sent to a session whose turn was cut short. It must not repeat the task, or work could be done twice.
 pub fn resume<'a>(unseen_messages: impl Iterator<Item = &'a str>) -> String {
     let messages: String = unseen_messages.map(|message| format!("{message}\n\n")).collect();
@@ -57,10 +61,12 @@ fn sandbox(order: &Order, standing: &[Host]) -> String {
     let hosts: Vec<_> = standing.iter().chain(&order.hosts).map(name).collect();
     let hosts = if hosts.is_empty() { "no host".into() } else { hosts.join(", ") };
     let read: String = order.read.iter().map(|path| format!(", {path:?}")).collect();
+    let top = order.folder().ancestors().position(|folder| folder.join(".git").exists());
+    let in_subfolder = if top.is_some_and(|levels_up| levels_up > 0) { IN_A_SUBFOLDER } else { "" };
     format!(
         "You work in a sandbox. It shows this repository, the system, the user's toolchains{read} and nothing \
          else. Its /tmp, home folder and localhost are its own, and last only for this task. It reaches {hosts}. \
-         For another host, a port of the user's machine or a path to read, call request_access."
+         For another host, a port of the user's machine or a path to read, call request_access.{in_subfolder}"
     )
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use bridge_core::{Event, EventKind, text};
-use bridge_sandbox::Host;
+use bridge_sandbox::RefusedHost;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -30,10 +30,14 @@ pub enum RefusedKind {
     Host,
 }
 
-impl From<&Host> for Refused {
-    fn from(host: &Host) -> Self {
+impl From<RefusedHost> for Refused {
+    fn from(RefusedHost { host, obstacle }: RefusedHost) -> Self {
         let what = text::cut(&host.to_string(), WHAT_SIZE).into_owned();
-        Self { kind: RefusedKind::Host, what, why: "it is not among the task's hosts".into() }
+        Self {
+            kind: RefusedKind::Host,
+            what,
+            why: obstacle.unwrap_or_else(|| "it is not among the task's hosts".into()),
+        }
     }
 }
 

@@ -1,6 +1,10 @@
 //! What a task was granted and refused while it ran. It is stored, so that it outlasts a killed keeper.
 
-use std::{collections::BTreeSet, io, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::PathBuf,
+};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -9,7 +13,7 @@ use crate::{
     error::{Error, Result},
     layout::{self, Layout},
     policy::{Host, Hosts, Policy, Reach, View},
-    protocol::{Findings, Wanted},
+    protocol::{Findings, RefusedHost, Wanted},
     readable::{self, Readable},
 };
 
@@ -32,7 +36,8 @@ struct State {
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     grants: Grants,
-    refused: BTreeSet<Host>,
+    /// Each with its [obstacle](RefusedHost::obstacle).
+    refused: BTreeMap<Host, Option<String>>,
     disarmed: Vec<String>,
 }
 
@@ -96,7 +101,7 @@ impl Ledger {
 
     pub fn add(&self, Grants { hosts, read }: Grants) -> io::Result<()> {
         let mut state = self.state.lock();
-        state.stored.refused.retain(|refused| !hosts.iter().any(|entry| entry.covers(refused)));
+        state.stored.refused.retain(|refused, _| !hosts.iter().any(|entry| entry.covers(refused)));
         state.hosts.granted.extend_from_slice(&hosts);
         state.stored.grants.hosts.extend(hosts);
         state.stored.grants.read.extend(read);
@@ -109,22 +114,25 @@ impl Ledger {
             let hosts = &self.state.lock().hosts;
             (hosts.reach(target), hosts.check_grant(&target.as_entry()))
         };
-        reach.ok_or_else(|| {
-            let entry = target.as_entry();
-            let why = format!(
-                "it is not on the sandbox's list; ask for it with request_access, hosts: [\"{entry}\"]"
-            );
-            self.refuse(target, grantable.err().unwrap_or_else(|| Error::host(&entry, why)))
+        reach.ok_or_else(|| match grantable {
+            Err(Error::Host { why, .. }) => self.refuse(target, Some(why)),
+            _ => self.refuse(target, None),
         })
     }
 
     /// Notes a refusal for the agent and for the result, and gives it back.
-    pub fn refuse(&self, target: &Host, error: Error) -> Error {
+    pub fn refuse(&self, target: &Host, obstacle: Option<String>) -> Error {
+        let entry = target.as_entry();
+        let unlisted = || {
+            format!("it is not on the sandbox's list; ask for it with request_access, hosts: [\"{entry}\"]")
+        };
+        let error = Error::host(&entry, obstacle.clone().unwrap_or_else(unlisted));
         let mut state = self.state.lock();
         if state.notices.len() < MAX_ENTRIES {
             state.notices.insert(error.to_string());
         }
-        if state.stored.refused.len() < MAX_ENTRIES && state.stored.refused.insert(target.as_entry()) {
+        if state.stored.refused.len() < MAX_ENTRIES && state.stored.refused.insert(entry, obstacle).is_none()
+        {
             self.store_findings(&state);
         }
         error
@@ -151,7 +159,12 @@ impl Ledger {
 
     pub fn findings(&self) -> Findings {
         let stored = &self.state.lock().stored;
-        let refused_hosts = stored.refused.iter().cloned().collect();
+        let refused_hosts = stored
+            .refused
+            .clone()
+            .into_iter()
+            .map(|(host, obstacle)| RefusedHost { host, obstacle })
+            .collect();
         Findings { refused_hosts, disarmed: stored.disarmed.clone(), ..Findings::default() }
     }
 }

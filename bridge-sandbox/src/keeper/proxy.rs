@@ -19,6 +19,7 @@ use crate::{
 };
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+const HTTPS_PORT: u16 = 443;
 
 pub fn serve(client: TcpStream, ledger: &Ledger) -> io::Result<()> {
     let head = tunnel::read_head(&client)?;
@@ -98,6 +99,14 @@ fn judged_addresses(target: &Host, reach: Reach, ledger: &Ledger) -> Result<Vec<
         }
         name => (name, target.port()).to_socket_addrs()?.collect(),
     };
+    // This is how a filtering name server says that it has no answer. The user's own proxy may have one.
+    let is_a_name = target.name().parse::<IpAddr>().is_err();
+    if is_a_name
+        && target.port() == HTTPS_PORT
+        && addresses.iter().all(|address| address.ip().is_unspecified())
+    {
+        return Err(Error::Io(format!("this machine's name server gives no address for {}", target.name())));
+    }
     let own = own_addresses()?;
     let is_closed = ledger.hosts().closed_ports.contains(&target.port());
     for address in addresses.iter().map(|address| address.ip().to_canonical()) {
@@ -109,7 +118,7 @@ fn judged_addresses(target: &Host, reach: Reach, ledger: &Ledger) -> Result<Vec<
         } else {
             continue;
         };
-        return Err(ledger.refuse(target, Error::host(target.as_entry(), why)));
+        return Err(ledger.refuse(target, Some(why)));
     }
     Ok(addresses)
 }
@@ -151,7 +160,8 @@ fn onward_head(head: &Head, url: &Url, upstream: Option<&Intercept>) -> Vec<u8> 
     let is_tunnel = head.method == "CONNECT";
     let mut onward = match upstream {
         _ if is_tunnel => {
-            let target = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(443));
+            let target =
+                format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(HTTPS_PORT));
             format!("CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n")
         }
         Some(_) => format!("{} http://{authority}{resource} HTTP/1.1\r\nhost: {authority}\r\n", head.method),

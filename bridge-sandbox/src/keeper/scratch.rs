@@ -41,9 +41,12 @@ pub fn discarded(layout: &Layout, policy: &Policy) -> Vec<PathBuf> {
         let home = backing(layout, tier, &policy.home);
         let inside = |path: &Path| policy.home.join(path.strip_prefix(&home).unwrap_or(path));
         let is_a_tools_own = |entry: &walkdir::DirEntry| {
-            let holds_a_cache =
-                || policy.view.paths(&Access::Cache).any(|cache| cache.starts_with(inside(entry.path())));
-            entry.depth() == 1 && (entry.file_name().as_encoded_bytes().starts_with(b".") || holds_a_cache())
+            let path = inside(entry.path());
+            // Go keeps more of its own beside its cache.
+            let holds_a_cache = |cache: &Path| cache == path || cache.parent() == Some(&path);
+            entry.depth() == 1 && entry.file_name().as_encoded_bytes().starts_with(b".")
+                || entry.depth() > 0 && policy.view.paths(&Access::Cache).any(holds_a_cache)
+                || policy.settings_files.contains_key(&path)
         };
         let entries = WalkDir::new(&home).into_iter().filter_entry(|entry| !is_a_tools_own(entry)).flatten();
         // An empty file may be a mount point, and holds nothing to lose.

@@ -65,11 +65,13 @@ impl Tier {
         let sockets = view.paths(&Access::Socket).map(Path::to_owned).collect();
         let lockdown = Some(Lockdown { owner: policy.owner, sockets });
         let setup = Setup { env: policy.confined_env.clone(), lockdown };
-        let launch = Launch::new(layout, policy, view, mode)?;
-        let spawn = |caches| Self::spawn(launch.command(caches)?, &setup, mode);
+        let spawn = |caches| {
+            let launch = Launch::new(layout, policy, view.clone(), mode)?;
+            let tier = Self::spawn(launch.command(caches)?, &setup, mode)?;
+            launch.verify(&tier.root).map(|()| tier)
+        };
         // Overlays need bubblewrap 0.11, and a file system that can hold their upper layer.
         let tier = spawn(Caches::Warm).or_else(|_| spawn(Caches::Cold))?;
-        launch.verify(&tier.root)?;
 
         let for_proxy = Arc::clone(ledger);
         tier.listen(PROXY_PORT, move |client| _ = proxy::serve(client, &for_proxy))?;

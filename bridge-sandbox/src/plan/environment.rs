@@ -54,10 +54,12 @@ pub fn confined(
     env.retain(|name, _| !is_of_a_proxy(name) && name != "TMPDIR");
     let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
     for (name, value) in
-        [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "localhost,127.0.0.1,::1")]
+        [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "localhost,127.0.0.1,::1,0.0.0.0")]
     {
         env.extend([name.into(), name.to_uppercase()].map(|name| (name, value.into())));
     }
+    // Without this, Node's `fetch` ignores the proxy.
+    env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
     env.insert("HOME".into(), home.to_string_lossy().into());
     env
 }

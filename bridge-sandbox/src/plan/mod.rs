@@ -55,11 +55,15 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
         is_trusted: &|file| planner.resolve(file).is_some_and(|it| planner.is_trusted(&it.real)),
     });
 
-    system::add(&mut planner.view);
+    let named = settings.read.iter().chain(&settings.write).map(|path| jail.folders().resolve(path));
+    let git_folder = repository.iter().map(|repository| repository.common_dir.clone());
+    system::add(&mut planner.view, &named.chain(git_folder).chain([top.clone()]).collect::<Vec<_>>());
     planner.view.set("/tmp", Access::Private);
     planner.add_private(&settings.jail.home);
     toolchains::add(&mut planner, &variables);
-    for folder in tools.private_folders.iter().filter(|folder| !folder.starts_with(top)) {
+    for folder in
+        tools.private_folders.iter().filter(|folder| !jail.folders().resolve(folder).starts_with(top))
+    {
         planner.add_private(folder);
     }
     tools.readable.iter().for_each(|path| planner.add(path, Access::Read));
@@ -79,6 +83,7 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     let missing_build_folders =
         repository.as_ref().map(|it| it.add(&mut planner, &task.folder, &secret)).unwrap_or_default();
     planner.view.set(&task.folder, Access::Write);
+    planner.add_shortcuts_to(&task.folder);
     repository.iter().for_each(|repository| repository.lock(&mut planner.view));
     for path in settings.jail.installed.iter().chain([&settings.program]).filter(|path| path.exists()) {
         planner.view.lock(&jail.folders().resolve(path));
@@ -86,8 +91,12 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     for path in &task.read {
         let readable = Readable::judge(jail, path, &planner.view, &|link| planner.is_trusted(link))?;
         readable.iter().for_each(|readable| readable.add_to(&mut planner.view));
+        planner.add_links(&jail.folders().expand(path));
     }
 
+    let settings_files = tools.files.into_iter();
+    let settings_files =
+        settings_files.map(|(file, text)| (planner.resolve_inside(&home.join(file)), text)).collect();
     let indexes = tools.indexes.iter().filter_map(|index| Host::of_url(index).ok()).collect();
     let hosts =
         Hosts { indexes, upstream: environment::proxy_variables(&variables), ..hosts(settings, task)? };
@@ -99,11 +108,7 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     Ok(Policy {
         view: planner.view,
         hosts,
-        settings_files: tools
-            .files
-            .into_iter()
-            .map(|(file, text)| (jail.folders().resolve(&home.join(file)), text))
-            .collect(),
+        settings_files,
         missing_build_folders,
         confined_env: environment::confined(settings, &variables, &tools.env, &home),
         full_access_env: environment::full_access(settings, &variables, &tools.env),
@@ -136,6 +141,28 @@ impl Planner<'_> {
 
     fn resolve(&self, path: &Path) -> Option<links::Resolved> {
         links::resolve(path, &|link| self.is_trusted(link))
+    }
+
+    /// Where a path leads in the sandbox, which has only those of the user's links that are in the view.
+    fn resolve_inside(&self, path: &Path) -> PathBuf {
+        path.iter().fold(PathBuf::new(), |so_far, name| {
+            let path = so_far.join(name);
+            let is_the_hosts =
+                self.view.shows(&path) || matches!(self.view.access(&path), Some(Access::Link(_)));
+            if is_the_hosts { self.jail.folders().resolve(&path) } else { path }
+        })
+    }
+
+    /// Callers and agents name a project by the user's shortcut to it, such as `~/work`.
+    fn add_shortcuts_to(&mut self, folder: &Path) {
+        let entries = self.home.read_dir().into_iter().flatten().flatten();
+        for link in
+            entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|it| it.path())
+        {
+            if self.resolve(&link).is_some_and(|it| folder.starts_with(it.real)) {
+                self.add_links(&link);
+            }
+        }
     }
 
     /// The real path, after the links on the way to it have been put in the view.

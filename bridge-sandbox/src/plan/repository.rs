@@ -86,18 +86,38 @@ impl Repository {
                 };
                 if found.as_ref().map_or_else(is_needed, |it| it.is_dir()) && self.ignores(&path) {
                     planner.view.set(&path, Access::Write);
-                    missing.extend(found.is_none().then_some(path));
+                    // An empty one may have been made for another task, which leaves it to the last to end.
+                    let is_empty = path.read_dir().into_iter().flatten().next().is_none();
+                    missing.extend((is_empty && is_needed()).then_some(path));
                 }
             }
         }
         missing
     }
 
-    /// Keeps the hooks from being written. What else git would run is left to the keeper's guard.
+    /// Keeps the hooks and the other worktrees from being written. What else git would run is left to the
+    /// keeper's guard.
     pub fn lock(&self, view: &mut View) {
+        self.lock_other_worktrees(view);
         let hooks = self.common_dir.join("hooks");
         if hooks.symlink_metadata().is_ok_and(|it| it.is_dir()) {
             view.lock(&hooks);
+        }
+    }
+
+    /// Git would take a worktree that it cannot see for a deleted one, and prune its index and its log.
+    fn lock_other_worktrees(&self, view: &mut View) {
+        let worktrees = self.common_dir.join("worktrees");
+        let is_in_reach = |git_dir: &PathBuf| {
+            let marker = read_text(&git_dir.join("gitdir")).map(|text| git_dir.join(text.trim()));
+            let marker = marker.and_then(|marker| marker.canonicalize().ok());
+            *git_dir == self.git_dir || marker.is_some_and(|it| view.access(&it) == Some(&Access::Write))
+        };
+        let entries = worktrees.read_dir().into_iter().flatten().flatten();
+        let (own, others): (Vec<_>, Vec<_>) = entries.map(|entry| entry.path()).partition(is_in_reach);
+        if !others.is_empty() && view.access(&worktrees) == Some(&Access::Write) {
+            view.lock(&worktrees);
+            own.into_iter().for_each(|git_dir| view.set(git_dir, Access::Write));
         }
     }
 

@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::Planner;
-use crate::policy::{Access, Environment};
+use crate::{
+    policy::{Access, Environment},
+    readable::secrets_in,
+};
 
 /// Under the home folder. A project's virtual environment links to these, and its links grant nothing.
 const KNOWN_HOMES: &str = ".rustup .cargo/bin .pyenv .nvm .volta .fnm .asdf .sdkman .rbenv .rvm .ghcup \
@@ -80,16 +83,26 @@ fn add_program_folder(planner: &mut Planner<'_>, given: &Path, real: &Path) {
     }
 }
 
-/// Follows the links among a folder's programs, and hides the secrets that lie among them.
+/// Follows the links among a folder's programs, and hides the secrets that lie among or below them.
 fn add_entries(planner: &mut Planner<'_>, folder: &Path) {
     // Any other folder may be some project's, even if no task is known to have worked there.
     let in_home = folder.strip_prefix(&planner.home).ok().and_then(|rest| rest.iter().next());
     let is_the_users =
         in_home.is_some_and(|first| first == "bin" || first.as_encoded_bytes().starts_with(b"."));
-    let follows_links = is_the_users || folder.starts_with("/usr") || folder.starts_with("/opt");
+    let is_system_wide = folder.starts_with("/usr") || folder.starts_with("/opt");
+    let follows_links = is_the_users || is_system_wide;
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
-        if kind.is_file()
+        if kind.is_dir() && !is_system_wide && planner.is_trusted(&path) {
+            let secrets = match planner.jail.is_sensitive_folder(&path) {
+                true => None,
+                false => secrets_in(planner.jail, &path, &|inner| !planner.is_trusted(inner)),
+            };
+            secrets
+                .unwrap_or(vec![path])
+                .into_iter()
+                .for_each(|secret| planner.view.set(secret, Access::Hidden));
+        } else if kind.is_file()
             && planner.is_trusted(&path)
             && planner.jail.is_sensitive(&path)
             && !is_program(&path)

@@ -100,9 +100,11 @@ impl Reader<'_> {
 pub fn add_mounts(reader: &mut Reader) {
     for &(setting, default, role) in FOLDERS {
         let path = reader.place(if setting.is_empty() { default } else { setting });
+        let lies_elsewhere =
+            || !path.starts_with(reader.source.home) || path.canonicalize().is_ok_and(|real| real != path);
         match role {
             Cache if !reader.exposes_credentials(&path) => reader.settings.caches.push(path),
-            Private if !path.starts_with(reader.source.home) => reader.settings.private_folders.push(path),
+            Private if lies_elsewhere() => reader.settings.private_folders.push(path),
             _ => {}
         }
     }

@@ -14,6 +14,9 @@ use super::{
 
 /// The keys that would sign are not there inside.
 const NO_SIGNING: [&str; 3] = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated"];
+/// Git does not see the user's other worktrees here, so it would tidy up on a false picture.
+const NO_HOUSEKEEPING: [(&str, &str); 3] =
+    [("gc.auto", "0"), ("maintenance.auto", "false"), ("gc.worktreepruneexpire", "never")];
 
 pub fn read(reader: &mut Reader) {
     let listing = list(reader).unwrap_or_default();
@@ -34,6 +37,7 @@ pub fn read(reader: &mut Reader) {
         }
     }
     text.extend(NO_SIGNING.iter().filter_map(|key| entry(key, "false")));
+    text.extend(NO_HOUSEKEEPING.iter().filter_map(|(key, value)| entry(key, value)));
     reader.append(&reader.place("~/.gitconfig"), &text);
     let defaults = ["xdg-config-home/git/ignore", "xdg-config-home/git/attributes"];
     reader.settings.readable.extend(defaults.map(|place| reader.place(place)));

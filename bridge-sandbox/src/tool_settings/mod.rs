@@ -52,8 +52,8 @@ pub struct ToolSettings {
     pub readable: Vec<PathBuf>,
     /// Absolute folders of package caches, each for a throw-away overlay.
     pub caches: Vec<PathBuf>,
-    /// Tools' folders outside the home, such as a `CARGO_HOME`. Like the home, each must be empty and
-    /// writable, with the caches, toolchains and projects that lie in it mounted on top.
+    /// Tools' folders outside the home or behind a link, such as a `CARGO_HOME`. Like the home, each must be
+    /// empty and writable, with the caches, toolchains and projects that lie in it mounted on top.
     pub private_folders: Vec<PathBuf>,
 }
 

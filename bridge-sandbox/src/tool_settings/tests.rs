@@ -258,7 +258,8 @@ fn no_setting_opens_a_folder_with_credentials() {
 #[test]
 fn git_keeps_behaviour_and_neither_signs_nor_turns_to_ssh() {
     let expected = "user.name=Ada\nurl.https://git.test/.insteadof=ssh://git@git.test/\ncore.hookspath=~/hooks\n\
-        alias.mine=log --author=me\ncommit.gpgsign=false\ntag.gpgsign=false\ntag.forcesignannotated=false\n";
+        alias.mine=log --author=me\ncommit.gpgsign=false\ntag.gpgsign=false\ntag.forcesignannotated=false\n\
+        gc.auto=0\nmaintenance.auto=false\ngc.worktreepruneexpire=never\n";
     assert_eq!(Home::with(FILES).git_settings(), expected);
 }
 

@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{Failure, harness::Delivery};
-use bridge_sandbox::{Host, Ran, Sandbox};
+use bridge_core::{Failure, SandboxMode, harness::Delivery};
+use bridge_sandbox::{Ran, RefusedHost, Sandbox};
 
 use super::{Runner, Setback, line::Line};
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
 
 /// How often a check is started, if its sandbox is killed under it.
 const TRIES: usize = 3;
+/// How programs report a closed port. The proxy never sees a try at the sandbox's own `localhost`.
+const NO_CONNECTION: [&str; 4] = ["connection refused", "econnrefused", "failed to connect", "can't connect"];
 
 impl Runner {
     /// Runs the checks of a quiet task. Returns false if the task goes on instead of ending.
@@ -61,18 +63,25 @@ impl Runner {
     }
 
     /// Whether a task that has come to its own end is done.
-    pub(super) fn verdict(&self, refused_hosts: &[Host]) -> Result<(), Failure> {
+    pub(super) fn verdict(&self, refused_hosts: &[RefusedHost]) -> Result<(), Failure> {
         verdict::judge(&self.turns)?;
         let Some(failed) = self.checks.iter().find(|check| !check.passed()) else { return Ok(()) };
         let why = failed
             .exit_code
             .map_or("it passed checkTimeoutMs".to_owned(), |code| format!("it exited with {code}"));
-        let fix = match refused_hosts {
-            [] => "see checks, then continue with the sessionId".to_owned(),
-            hosts => format!(
-                "the sandbox refused hosts: to allow them, continue with the sessionId and hosts: {}",
-                serde_json::json!(hosts)
-            ),
+        let unlisted: Vec<_> =
+            refused_hosts.iter().filter(|it| it.obstacle.is_none()).map(|it| &it.host).collect();
+        let is_confined = self.record.order.sandbox != SandboxMode::DangerFullAccess;
+        let output = failed.output.to_lowercase();
+        let fix = if !unlisted.is_empty() {
+            let hosts = serde_json::json!(unlisted);
+            format!(
+                "the sandbox refused hosts: to allow them, continue with the sessionId and hosts: {hosts}"
+            )
+        } else if is_confined && NO_CONNECTION.iter().any(|words| output.contains(words)) {
+            r#"see checks; if it needs a server of this machine, continue with the sessionId and hosts: ["localhost:PORT"]"#.to_owned()
+        } else {
+            "see checks, then continue with the sessionId".to_owned()
         };
         Err(Failure::new("check-failed", "check failed", &failed.command, why, fix))
     }

@@ -50,7 +50,7 @@ impl Runner {
         let denied = self.turns.denied.list(self.shared.settings.approval_timeout);
         let mut evidence = Evidence {
             checks: std::mem::take(&mut self.checks),
-            refused: denied.chain(findings.refused_hosts.iter().map(Into::into)).collect(),
+            refused: denied.chain(findings.refused_hosts.into_iter().map(Into::into)).collect(),
             background: self.left_running(findings.background),
             disarmed: findings.disarmed,
             discarded: findings.discarded,

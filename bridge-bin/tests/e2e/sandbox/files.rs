@@ -209,3 +209,44 @@ async fn an_escalated_call_has_the_real_machine_and_the_next_one_has_not() {
     assert!([2, 3].iter().all(|index| result(&reply["result"], *index).contains("No such file")), "{reply}");
     assert_eq!(scratch.sh(&app, "ls"), "made\n");
 }
+
+#[tokio::test]
+async fn the_users_links_to_settings_tools_data_and_projects_work_inside() {
+    let scratch = Scratch::new();
+    let app = repository(&scratch, "app", "");
+    let links = "mkdir -p dotfiles/config/pip dotfiles/config/git ../disk/{cargo/registry,data}; touch dotfiles/config/git/ignore
+        mv .gitconfig dotfiles/git; printf '[global]\ntimeout = 7\n' > dotfiles/config/pip/pip.conf; echo hidden > dotfiles/notes
+        printf '[net]\noffline = true\n' > ../disk/cargo/config.toml; echo rows > ../disk/data/table
+        ln -s dotfiles/git .gitconfig; ln -s ../disk/cargo .cargo; ln -s ../disk/data data; ln -s code work; ln -s dotfiles/config .config";
+    scratch.sh(&scratch.home(), links);
+    let bridge = bridge(&scratch).start().await;
+    let look = "git config user.name; grep -o 7 ~/.config/pip/pip.conf; grep -o offline ~/.cargo/config.toml
+        touch ~/.cargo/lock; cat ~/data/table; cat ~/dotfiles/notes 2>/dev/null; echo new > ~/work/app/new";
+    let reply = play(&bridge, &app, [Step::bash(look)], json!({"read": ["~/data"]})).await;
+    assert_eq!((result(&reply, 0), &reply["discarded"]), ("Tester\n7\noffline\nrows", &json!(null)));
+    assert_eq!(scratch.sh(&app, "cat new; ls ~/.cargo/"), "new\nconfig.toml\nregistry\n");
+}
+
+#[tokio::test]
+async fn a_write_beside_a_project_in_gos_folder_is_named() {
+    let scratch = Scratch::new();
+    let (bridge, source) = (bridge(&scratch).start().await, scratch.home().join("go/src"));
+    fs::create_dir_all(source.join("app")).unwrap();
+    let writes = "echo text > ../report.md; mkdir -p ~/go/pkg/sumdb; echo sum > ~/go/pkg/sumdb/latest";
+    let reply = play(&bridge, &source.join("app"), [Step::bash(writes)], json!({})).await;
+    assert_eq!(reply["discarded"], json!([source.join("report.md")]));
+}
+
+#[tokio::test]
+async fn secrets_below_a_folder_on_the_path_are_hidden() {
+    let scratch = Scratch::new();
+    let files = "mkdir -p scripts/{lib,backup/.aws}; cd scripts; echo shared > lib/common.sh
+        for name in .env backup/.env backup/.aws/credentials; do echo secret > $name; done";
+    scratch.sh(&scratch.home(), files);
+    let path = format!("{}/scripts:/usr/bin:/bin", scratch.home().display());
+    let bridge = bridge(&scratch).env("PATH", path).start().await;
+    assert_eq!(
+        output_of(&bridge, &scratch.project("app"), "grep -rhs . ~/scripts; true", json!({})).await,
+        "shared"
+    );
+}

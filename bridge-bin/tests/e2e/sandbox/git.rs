@@ -226,3 +226,15 @@ async fn a_repository_that_is_the_home_folder_stays_hidden() {
         "0"
     );
 }
+
+#[tokio::test]
+async fn the_users_other_worktrees_outlive_a_prune() {
+    let scratch = Scratch::new();
+    let (bridge, app) =
+        (bridge(&scratch).start().await, repository(&scratch, "app", "echo inner > .gitignore"));
+    scratch.sh(&app, "for name in ../second ../third inner; do git worktree add -q $name; done; cd ../second; touch staged; git add staged");
+    let prune = "git worktree prune 2>/dev/null; git gc -q 2>/dev/null; git commit -qm work --allow-empty && echo committed";
+    assert_eq!(output_of(&bridge, &app.with_file_name("third"), prune, json!({})).await, "committed");
+    assert_eq!(output_of(&bridge, &app, &format!("cd inner; {prune}"), json!({})).await, "committed");
+    assert_eq!(scratch.sh(&app, "git -C ../second status -s; git worktree list | wc -l"), "A  staged\n4\n");
+}

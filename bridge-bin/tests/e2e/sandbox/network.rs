@@ -192,3 +192,14 @@ async fn tasks_serve_on_one_port_number_and_each_server_has_a_url_until_it_is_ca
         assert_eq!(cancel().await["code"], "already-finished");
     }
 }
+
+#[tokio::test]
+async fn a_check_that_misses_a_local_server_names_hosts_and_any_address_means_the_sandboxs_own() {
+    let scratch = Scratch::new();
+    let (bridge, database) = (bridge(&scratch).start().await, site(&scratch));
+    let check = format!("curl -sS http://0.0.0.0:{}/page", database.port());
+    let failed =
+        bridge.call("agent_run", task(&scratch.project("app"), [], json!({"checks": [check]}))).await;
+    assert_failure(&failed, "check-failed", r#"hosts: ["localhost:PORT"]"#);
+    assert_eq!((&failed["refused"], database.requests().len()), (&json!(null), 0));
+}
