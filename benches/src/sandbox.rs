@@ -14,6 +14,7 @@ use bridge_testkit::{FileServer, Scratch, install};
 use crate::measure::{median, milliseconds_since, table};
 
 const PEERS: &str = "@anthropic-ai/sandbox-runtime@0.0.84 @openai/codex@0.177.4";
+const SHELL: [&str; 3] = ["bash", "-c", "true"];
 const DOWNLOAD_BYTES: u64 = 1 << 30;
 
 pub fn run(binary: &Path) {
@@ -40,36 +41,50 @@ pub fn run(binary: &Path) {
         &large,
         "git init -q; mkdir -p d{1..100}/e{1..50}; for d in d*; do touch $d/e{1..50}/f{1..10}; done",
     );
-    table("A new sandbox", &["From nothing to ready, with four warm caches", "Time", "Target"]);
+    table("A new sandbox", &["With four warm caches", "Ready", "Target", "First command done"]);
     for (name, folder) in [("A small project", &app), ("50,000 files in 5,000 folders", &large)] {
         let times = (0..30).map(|_| {
             let began = Instant::now();
-            let (sandbox, time) = (start("new", folder), milliseconds_since(began));
+            let (sandbox, ready) = (start("new", folder), milliseconds_since(began));
+            run_inside(&sandbox, "true", folder);
+            let done = milliseconds_since(began);
             sandbox.forget().unwrap();
-            time
+            (ready, done)
         });
-        println!("| {name} | {:.1} ms | 30 ms |", median(times.collect()));
+        let (ready, done) = times.unzip();
+        println!("| {name} | {:.1} ms | 30 ms | {:.1} ms |", median(ready), median(done));
     }
 
     let sandbox = start("kept", &app);
-    let mut ours = scratch.command(binary);
-    ours.args(["--sandbox-helper", "enter"])
+    let mut stand_in = scratch.command(binary);
+    stand_in
+        .args(["--sandbox-helper", "enter"])
         .arg(root)
         .args(["kept", "workspace-write"])
         .arg(&app)
-        .args(["{}", "true"]);
-    commands(&scratch, &app, ours);
+        .arg("{}");
+    commands(&scratch, &app, &sandbox, stand_in);
     download(&scratch, &app, &sandbox, &server);
     sandbox.forget().unwrap();
 }
 
-fn commands(scratch: &Scratch, app: &Path, ours: Command) {
+fn run_inside(sandbox: &Sandbox, command: &str, folder: &Path) -> String {
+    let check = sandbox.start_check(command, folder, WorkspaceWrite).unwrap();
+    let ran = check.wait(Duration::from_secs(600)).unwrap();
+    assert_eq!(ran.exit_code, Some(0), "{}", ran.output);
+    ran.output
+}
+
+fn commands(scratch: &Scratch, app: &Path, sandbox: &Sandbox, mut stand_in: Command) {
+    let mut bare = scratch.command(SHELL[0]);
+    bare.args(&SHELL[1..]);
+    stand_in.args(SHELL);
     let mut harness = scratch.command("bwrap");
     harness.args(
         "--ro-bind / / --dev /dev --unshare-pid --proc /proc --die-with-parent --tmpfs /tmp --bind"
             .split(' '),
     );
-    harness.args([app, app]).args(["--", "true"]);
+    harness.args([app, app]).arg("--").args(SHELL);
     let (peers, settings) = (install::npm(PEERS), scratch.root().join("srt.json"));
     let rules = serde_json::json!({
         "filesystem": {"allowWrite": [app], "denyRead": [], "denyWrite": []},
@@ -85,33 +100,39 @@ fn commands(scratch: &Scratch, app: &Path, ours: Command) {
         command
     };
     let (mut codex, mut srt) = (peer("codex"), peer("srt"));
-    codex.args(["sandbox", "-P", ":workspace", "true"]);
+    codex.args(["sandbox", "-P", ":workspace"]).args(SHELL);
     srt.arg("--settings").arg(settings).args(["-c", "true"]);
 
+    let as_process = |mut command: Command| -> Box<dyn FnMut()> {
+        Box::new(move || {
+            let output = command.current_dir(app).stdout(Stdio::piped()).output().unwrap();
+            assert!(output.status.success(), "{command:?}: {output:?}");
+        })
+    };
     // The peers take far longer, so they get every tenth turn.
     let mut rivals = [
-        ("No sandbox", scratch.command("true"), 1),
-        ("Bridge", ours, 1),
-        ("Harness's own", harness, 1),
-        ("Codex", codex, 10),
-        ("srt", srt, 10),
+        ("No sandbox", as_process(bare), 1),
+        ("Harness's own", as_process(harness), 1),
+        ("Bridge, with its look at git", Box::new(|| _ = run_inside(sandbox, SHELL[2], app)), 1),
+        ("Bridge's stand-in, for terminals and code", as_process(stand_in), 1),
+        ("Codex", as_process(codex), 10),
+        ("srt", as_process(srt), 10),
     ]
-    .map(|(name, command, every)| (name, command, every, Vec::new()));
+    .map(|(name, run, every)| (name, run, every, Vec::new()));
     for round in 0..300 {
-        for (name, command, _, times) in rivals.iter_mut().filter(|(_, _, every, _)| round % every == 0) {
+        for (_, run, _, times) in rivals.iter_mut().filter(|(_, _, every, _)| round % every == 0) {
             let began = Instant::now();
-            let output = command.current_dir(app).stdout(Stdio::piped()).output().unwrap();
+            run();
             times.push(milliseconds_since(began));
-            assert!(output.status.success(), "{name}: {output:?}");
         }
     }
     let times = rivals.map(|(name, _, _, times)| (name, median(times)));
-    table("Starting a command", &["`true`", "Time", "Added", "Of what Harness's own adds", "Target"]);
+    table("Starting a command", &["`bash -c true`", "Time", "Added", "Of what Harness's own adds", "Target"]);
     for (name, time) in times {
-        let (added, target) = (time - times[0].1, if name == "Bridge" { "at most 0.5" } else { "" });
+        let (added, target) = (time - times[0].1, if name.starts_with("Bridge") { "0.5" } else { "" });
         println!(
             "| {name} | {time:.2} ms | {added:.2} ms | {:.2} | {target} |",
-            added / (times[2].1 - times[0].1)
+            added / (times[1].1 - times[0].1)
         );
     }
 }
@@ -128,8 +149,7 @@ fn download(scratch: &Scratch, app: &Path, sandbox: &Sandbox, server: &FileServe
     let (mut direct, mut proxied) = (Vec::new(), Vec::new());
     for _ in 0..11 {
         direct.push(speed(&scratch.sh(app, &curl)));
-        let check = sandbox.start_check(&format!("{curl} --noproxy ''"), app, WorkspaceWrite).unwrap();
-        proxied.push(speed(&check.wait(Duration::from_secs(600)).unwrap().output));
+        proxied.push(speed(&run_inside(sandbox, &format!("{curl} --noproxy ''"), app)));
     }
     let (direct, proxied) = (median(direct), median(proxied));
     table("A download", &["1 GiB over loopback", "Through the proxy", "Direct", "Ratio", "Target"]);

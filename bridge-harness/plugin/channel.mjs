@@ -17,6 +17,8 @@ export class Channel {
   #socket
   /** @type {{ resolve(line: string): void, reject(error: Error): void }[]} */
   #waiting = []
+  /** @type {(descriptor: number, bytes: Buffer) => void} Gets what a command prints before its reply. */
+  onOutput = () => {}
 
   /**
    * Answers the keeper's challenge, by which it tells Harness itself from a confined command.
@@ -43,7 +45,7 @@ export class Channel {
   constructor(socket) {
     this.#socket = socket
     // An error is followed by `close`.
-    createInterface({ input: socket }).on('line', line => this.#waiting.shift()?.resolve(line)).on('error', () => {})
+    createInterface({ input: socket }).on('line', line => this.#receive(line)).on('error', () => {})
     socket.on('error', () => {})
     socket.on('close', () => this.#waiting.splice(0).forEach(({ reject }) => reject(ended())))
   }
@@ -68,6 +70,20 @@ export class Channel {
 
   close() {
     this.#socket.destroy()
+  }
+
+  /** Sends no more, and still receives. */
+  hangUp() {
+    this.#socket.end()
+  }
+
+  /** @param {string} line */
+  #receive(line) {
+    if (!line.startsWith('{"output"')) return this.#waiting.shift()?.resolve(line)
+    // A sandbox that is killed can leave half a line.
+    if (!line.endsWith('}')) return
+    const { output, descriptor } = JSON.parse(line)
+    this.onOutput(descriptor, Buffer.from(output, 'base64'))
   }
 
   /** @returns {Promise<string>} */

@@ -23,6 +23,9 @@ const FAILURES = {
   FS_STALE_VERSION: ['FS_STALE_VERSION', 'it has changed since it was read'],
 }
 
+/** @type {WeakSet<FileTarget>} Before each step, Harness resolves and then stats a dozen paths that rarely exist. */
+const justMissed = new WeakSet()
+
 export class SandboxFiles {
   #sandbox
   #tier
@@ -47,12 +50,19 @@ export class SandboxFiles {
   async resolve(given, options) {
     if (!given.trim()) throw this.#failure(given, 'FS_NOT_FOUND', 'the path is empty')
     const displayPath = absolute(given, options)
-    return { displayPath, targetKey: await this.#ask(displayPath, { op: 'resolve', path: displayPath }) }
+    /** @type {{ real: string, isMissing: boolean }} */
+    const { real, isMissing } = await this.#ask(displayPath, { op: 'resolve', path: displayPath })
+    const target = { displayPath, targetKey: real }
+    if (isMissing) {
+      justMissed.add(target)
+      setImmediate(() => justMissed.delete(target))
+    }
+    return target
   }
 
   /** @param {FileTarget} target */
-  async stat({ displayPath, targetKey }) {
-    return this.#stat(displayPath, targetKey, true)
+  async stat(target) {
+    return justMissed.has(target) ? undefined : this.#stat(target.displayPath, target.targetKey, true)
   }
 
   /**

@@ -79,6 +79,30 @@ export class Sandbox {
   }
 
   /**
+   * Runs a command that takes no input, and returns its exit code.
+   *
+   * @param {Tier} tier
+   * @param {SpawnSpec} spec
+   * @param {AbortSignal} signal
+   * @param {Channel['onOutput']} onOutput
+   * @returns {Promise<number>}
+   */
+  async run(tier, spec, signal, onOutput) {
+    const { channel } = await this.open({ op: 'attach', tier })
+    const stop = () => channel.hangUp()
+    try {
+      signal.throwIfAborted()
+      signal.addEventListener('abort', stop)
+      channel.onOutput = onOutput
+      const argv = spec.argv.map(argument => argument.toWellFormed())
+      return await channel.call({ spawn: { argv, cwd: spec.cwd, env: changedVariables(spec), sendsOutput: true } })
+    } finally {
+      signal.removeEventListener('abort', stop)
+      channel.close()
+    }
+  }
+
+  /**
    * The same command, started inside. Its folder and variables apply only there, not to the stand-in.
    *
    * @template {SpawnSpec} Spec
@@ -87,8 +111,7 @@ export class Sandbox {
    * @returns {Spec}
    */
   enter(tier, spec) {
-    const changes = { ...spec.env, ...(spec.stdio?.control && { DSH_SUBPROCESS_CONTROL: spec.stdio.control }) }
-    const env = JSON.stringify(changes, (_, value) => value ?? null)
+    const env = JSON.stringify(changedVariables(spec))
     const { program, sandboxes } = this.#config
     return { ...spec, argv: [program, HELPER, 'enter', sandboxes, this.name, tier, spec.cwd, env, ...spec.argv], cwd: '/', env: {} }
   }
@@ -105,4 +128,14 @@ export class Sandbox {
     if (complaint) throw new Error(String(complaint))
     return Channel.open(this.folder)
   }
+}
+
+/**
+ * A variable to remove is `null`.
+ *
+ * @param {SpawnSpec} spec
+ */
+function changedVariables({ env, stdio }) {
+  const changes = { ...env, ...(stdio?.control && { DSH_SUBPROCESS_CONTROL: stdio.control }) }
+  return Object.fromEntries(Object.entries(changes).map(([name, value]) => [name, value ?? null]))
 }

@@ -55,7 +55,14 @@ export interface SpawnSpec {
   argv: string[]
   cwd: string
   env?: Record<string, string | undefined>
-  stdio?: { control?: string }
+  stdio?: { stdin?: unknown, stdout?: unknown, stderr?: unknown, control?: string }
+  signal?: AbortSignal
+}
+
+export interface Subprocess {
+  done: Promise<unknown>
+  terminate(): void
+  waitForExit(signal?: AbortSignal): Promise<boolean>
 }
 
 export interface Terminal {

@@ -16,13 +16,14 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../plugin/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 16] = sources![
+const SOURCES: [(&str, &str); 17] = sources![
     "channel.mjs",
     "commands.mjs",
     "context.mjs",
     "files.mjs",
     "index.mjs",
     "proof.mjs",
+    "remote-child.mjs",
     "request-access.mjs",
     "routes.mjs",
     "sandbox-files.mjs",

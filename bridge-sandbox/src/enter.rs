@@ -1,4 +1,5 @@
-//! Stands in for a command: runs it in a sandbox with this process's descriptors, and ends as it does.
+//! Stands in for a terminal or a command that takes input: runs it in a sandbox with this process's
+//! descriptors, and ends as it does.
 
 use std::{
     fs,

@@ -1,6 +1,6 @@
 //! What is said on each kind of connection. A reply is a `Result`, unless noted.
 //!
-//! The plugin inside Harness speaks [`KeeperRequest`] and [`FileRequest`] too.
+//! The plugin inside Harness speaks [`KeeperRequest`] and [`InitRequest`] too.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -140,6 +140,7 @@ pub enum InitRequest {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Spawn {
     pub argv: Vec<String>,
     pub cwd: PathBuf,
@@ -149,13 +150,23 @@ pub struct Spawn {
     pub descriptors: Vec<i32>,
     /// Whether its errors go to its output, in order, and its process group ends with it.
     pub is_check: bool,
+    /// Whether the client gets [`Output`] messages. Node cannot pass descriptors.
+    pub sends_output: bool,
+}
+
+/// What a command printed.
+#[derive(Serialize)]
+pub struct Output {
+    /// In base64.
+    pub output: String,
+    pub descriptor: i32,
 }
 
 /// The error of each is the name of an errno, or a code of Harness's that starts with `FS_`.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "camelCase")]
 pub enum FileRequest {
-    /// Returns the real path that `path` has or would have.
+    /// Returns the real path that `path` has or would have, and whether nothing is there.
     Resolve { path: PathBuf },
     /// Returns a [`FileInfo`], or nothing.
     Stat { path: PathBuf, follow: bool },

@@ -53,7 +53,6 @@ impl Sandbox {
 
     /// Starts a shell command as the agent's own would run.
     pub fn start_check(&self, command: &str, folder: &Path, tier: SandboxMode) -> Result<Check> {
-        self.start(tier)?;
         let ((), keeper) = self.call(&KeeperRequest::Begin { tier })?;
         let ((), init) = self.call(&KeeperRequest::Attach { tier })?;
         Check::start(keeper, init, command, folder)

@@ -3,15 +3,13 @@
 use std::{
     fs::File,
     io::{self, IsTerminal, PipeReader, Read, Write},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::process::CommandExt,
-    },
+    os::{fd::AsFd, unix::process::CommandExt},
     process::{Command, Stdio},
     thread,
     time::Duration,
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -19,7 +17,12 @@ use rustix::{
 };
 
 use super::children::Children;
-use crate::{channel::Channel, error::Error, policy::Environment, protocol::Spawn};
+use crate::{
+    channel::Channel,
+    error::Error,
+    policy::Environment,
+    protocol::{Output, Spawn},
+};
 
 /// How long a command whose client has gone gets to end by itself.
 const GRACE: Duration = Duration::from_secs(1);
@@ -31,11 +34,28 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// and then die of its next line of output once the client had closed it.
 struct Relay {
     from: PipeReader,
-    to: File,
+    to: Box<dyn Write>,
+}
+
+/// Sends what is written to it as [`Output`].
+struct Messages {
+    client: Channel,
+    descriptor: i32,
+}
+
+impl Write for Messages {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let message = Output { output: BASE64_STANDARD.encode(bytes), descriptor: self.descriptor };
+        self.client.send(&message).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub fn run(mut client: Channel, spawn: &Spawn, env: &Environment, children: &Children) -> io::Result<()> {
-    let started = prepare(spawn, env, client.take_descriptors())
+    let started = prepare(spawn, env, &mut client)
         .and_then(|(mut command, relays)| Ok((children.spawn(&mut command, relays.is_empty())?, relays)));
     let ((pid, mut exited), mut relays) = match started {
         Ok(started) => started,
@@ -67,7 +87,7 @@ pub fn run(mut client: Channel, spawn: &Spawn, env: &Environment, children: &Chi
     for Relay { from, to } in &mut relays {
         let written_by_now = rustix::io::ioctl_fionread(&*from)?;
         let _ = io::copy(&mut Read::take(&*from, written_by_now), to);
-        *to = File::options().write(true).open("/dev/null")?;
+        *to = Box::new(io::sink());
     }
     let _ = replies.send(&Ok::<_, Error>(code[0]));
     drop(replies);
@@ -77,11 +97,7 @@ pub fn run(mut client: Channel, spawn: &Spawn, env: &Environment, children: &Chi
     Ok(())
 }
 
-fn prepare(
-    spawn: &Spawn,
-    base: &Environment,
-    descriptors: Vec<OwnedFd>,
-) -> io::Result<(Command, Vec<Relay>)> {
+fn prepare(spawn: &Spawn, base: &Environment, client: &mut Channel) -> io::Result<(Command, Vec<Relay>)> {
     let mut env = base.clone();
     for (name, value) in &spawn.env {
         match value {
@@ -98,10 +114,11 @@ fn prepare(
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
 
     let (mut relays, mut further) = (Vec::new(), Vec::new());
-    for (&number, mut descriptor) in spawn.descriptors.iter().zip(descriptors) {
+    for (&number, mut descriptor) in spawn.descriptors.iter().zip(client.take_descriptors()) {
         if matches!(number, 1 | 2) && !descriptor.is_terminal() {
             let (from, for_command) = io::pipe()?;
-            relays.push(Relay { from, to: std::mem::replace(&mut descriptor, for_command.into()).into() });
+            let to = File::from(std::mem::replace(&mut descriptor, for_command.into()));
+            relays.push(Relay { from, to: Box::new(to) });
         }
         match number {
             0 => _ = command.stdin(descriptor),
@@ -109,6 +126,14 @@ fn prepare(
             1 => _ = command.stdout(descriptor),
             2 => _ = command.stderr(descriptor),
             _ => further.push(FdMapping { parent_fd: descriptor, child_fd: number }),
+        }
+    }
+    if spawn.sends_output {
+        let ((output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?);
+        command.stdout(stdout).stderr(stderr);
+        for (descriptor, from) in [(1, output), (2, errors)] {
+            let client = Channel::new(client.stream.try_clone()?);
+            relays.push(Relay { from, to: Box::new(Messages { client, descriptor }) });
         }
     }
     // Even an empty mapping would rule out `posix_spawn`, which is quicker than `fork`.

@@ -23,7 +23,7 @@ static WRITING: Mutex<()> = Mutex::new(());
 /// The error is the name of an errno, or one of this file's codes.
 pub fn perform(request: FileRequest) -> Result<Value, String> {
     let outcome = match request {
-        FileRequest::Resolve { path } => resolve(&path).map(|real| real.to_string_lossy().into()),
+        FileRequest::Resolve { path } => resolve(&path).map(|real| json!({"real": real.to_string_lossy(), "isMissing": matches!(stat(&real, true), Ok(None))})),
         FileRequest::Stat { path, follow } => {
             stat(&path, follow).map(|found| json!(found.as_ref().map(info)))
         }

@@ -1,6 +1,11 @@
 //! The tool calls and checks that are under way, which decide when git folders are swept.
 
-use std::{path::PathBuf, sync::Arc, thread};
+use std::{
+    io,
+    path::PathBuf,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
 
 use bridge_core::SandboxMode;
 use parking_lot::Mutex;
@@ -24,6 +29,9 @@ struct State {
     begun: u64,
     /// There is none until something can write.
     guard: Option<GitGuard>,
+    /// The guard's first walk, which goes on while the model thinks.
+    walking: Option<JoinHandle<io::Result<GitGuard>>>,
+    can_write: bool,
 }
 
 impl Calls {
@@ -42,24 +50,28 @@ impl Calls {
         self.ledger.note_disarmed(GitGuard::recover(&self.records, &self.name, self.git.clone()));
     }
 
-    /// Walks the writable folders while `start` makes the tier that can write them.
-    pub fn guard_while<T: Send>(&self, start: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    /// Must come before the start of the tier that can write.
+    pub fn guard(&self) -> Result<()> {
         let mut state = self.state.lock();
-        if state.guard.is_some() {
-            return start();
+        if !std::mem::replace(&mut state.can_write, true) {
+            state.walking = Some(self.walk());
         }
-        let walk =
-            || GitGuard::new(self.areas.clone(), self.records.clone(), self.name.clone(), self.git.clone());
-        let (started, guard) = thread::scope(|scope| {
-            let walking = scope.spawn(walk);
-            (start(), walking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        });
-        let (started, mut guard) = (started?, guard?);
-        if state.under_way > 0 {
-            guard.arm()?;
+        if state.under_way > 0 { self.arm(&mut state) } else { Ok(()) }
+    }
+
+    fn walk(&self) -> JoinHandle<io::Result<GitGuard>> {
+        let (areas, records, name, git) =
+            (self.areas.clone(), self.records.clone(), self.name.clone(), self.git.clone());
+        thread::spawn(|| GitGuard::new(areas, records, name, git))
+    }
+
+    /// A walk that failed is tried again, and no call starts until one has worked.
+    fn arm(&self, state: &mut State) -> Result<()> {
+        if state.can_write && state.guard.is_none() {
+            let walking = state.walking.take().unwrap_or_else(|| self.walk());
+            state.guard = Some(walking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }
-        state.guard = Some(guard);
-        Ok(started)
+        Ok(state.guard.as_mut().map_or(Ok(()), GitGuard::arm)?)
     }
 
     /// Must be followed by [`end`](Self::end), even if it fails.
@@ -67,10 +79,7 @@ impl Calls {
         let mut state = self.state.lock();
         state.under_way += 1;
         state.begun += 1;
-        match &mut state.guard {
-            Some(guard) if tier != SandboxMode::DangerFullAccess => Ok(guard.arm()?),
-            _ => Ok(()),
-        }
+        if tier == SandboxMode::DangerFullAccess { Ok(()) } else { self.arm(&mut state) }
     }
 
     pub fn end(&self, is_idle: impl FnOnce() -> bool) {
@@ -94,11 +103,13 @@ impl Calls {
         }
     }
 
-    /// The last sweep, once every command has ended.
+    /// The last sweep, once every command has ended and the keeper is about to exit.
     pub fn close(&self) {
         if let Some(mut guard) = self.state.lock().guard.take() {
             self.ledger.note_disarmed(guard.sweep());
             guard.rest();
+            // Closing its watches takes milliseconds, which the process's exit can spend after the reply.
+            std::mem::forget(guard);
         }
     }
 

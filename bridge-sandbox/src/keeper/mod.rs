@@ -185,14 +185,11 @@ impl Keeper {
             return Ok(Arc::clone(tier));
         }
         tiers.remove(&mode);
-        let start = || Tier::start(&self.layout, &self.policy, &self.ledger, mode);
-        let tier = Arc::new(match mode {
-            SandboxMode::WorkspaceWrite => {
-                scratch::make_build_folders(&self.policy)?;
-                self.calls.guard_while(start)?
-            }
-            _ => start()?,
-        });
+        if mode == SandboxMode::WorkspaceWrite {
+            scratch::make_build_folders(&self.policy)?;
+            self.calls.guard()?;
+        }
+        let tier = Arc::new(Tier::start(&self.layout, &self.policy, &self.ledger, mode)?);
         tiers.insert(mode, Arc::clone(&tier));
         Ok(tier)
     }

@@ -129,3 +129,17 @@ async fn a_lasting_shell_moves_to_each_new_tasks_sandbox() {
     }
     assert_eq!((&sessions[0], &*scratch.sh(&app, "cat runs")), (&sessions[1], "x\nx\n"));
 }
+
+#[tokio::test]
+async fn the_agent_stops_its_own_job_even_if_that_ignores_the_first_signal() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let job = Step::bash("exec 9>lock; flock 9; trap '' TERM; touch locked; sleep 600")
+        .arg("run_in_background", true);
+    let first =
+        play(&bridge, &app, [job, Step::bash("until [ -e locked ]; do sleep 0.05; done")], json!({})).await;
+    let kill = Step::tool("job_kill", json!({"job_id": result(&first, 0).rsplit(' ').next()}));
+    let steps = [kill, Step::bash("flock -w 30 lock echo free")];
+    let second = play(&bridge, &app, steps, json!({"sessionId": first["sessionId"]})).await;
+    assert_eq!((result(&second, 1), &second["background"]), ("free", &json!(null)), "{second}");
+}
