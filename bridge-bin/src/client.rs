@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use bridge_mcp::CALLER_PATH_HEADER;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Request, Response, header};
@@ -25,7 +25,7 @@ use crate::{
 };
 
 pub const INSTALLING: &str = "Installing DeepSeek Harness. This happens once, and can take a few minutes.";
-const NO_REPLY: &str = "no-reply";
+const NO_REPLY: ErrorCode = ErrorCode::NoReply;
 /// How long a server may be away before a wait gives up.
 const RESTART_PATIENCE: Duration = Duration::from_secs(600);
 const CROWDED_PAUSE: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 
 use crate::{
     failure,
@@ -100,5 +100,5 @@ impl Started {
 
 fn not_started(state: StateDir, why: &str) -> Failure {
     let fix = format!("see {}", state.0.join(LOG).display());
-    Failure::new("server-not-started", "cannot start", "the server", why, fix)
+    Failure::new(ErrorCode::ServerNotStarted, "cannot start", "the server", why, fix)
 }

@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use rustix::{
     fs::FlockOperation,
     io::Errno,
@@ -54,7 +54,7 @@ impl StateDir<'_> {
                 Ok(())
             }
             Err(Errno::AGAIN | Errno::ACCESS) => Err(Failure::new(
-                "already-running",
+                ErrorCode::AlreadyRunning,
                 "a server is already running",
                 self.server_pid().map_or("unknown pid".into(), |pid| format!("pid {pid}")),
                 format_args!("it holds the state folder {}", self.0.display()),

@@ -1,6 +1,7 @@
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
 
 use crate::{ModelId, SandboxMode, SessionId};
 
@@ -29,7 +30,13 @@ pub enum EventKind {
     StepEnd(StepId),
     /// `agent/inbox/spliced`: `removed` items from `start` on leave the queue `target`, and `inserted`
     /// take their place. They were claimed by the open turn, unless `withdrawn`.
-    InboxSpliced { target: String, start: usize, removed: usize, inserted: Vec<InboxItem>, withdrawn: bool },
+    InboxSpliced {
+        target: InboxQueue,
+        start: usize,
+        removed: usize,
+        inserted: Vec<InboxItem>,
+        withdrawn: bool,
+    },
     /// `user/message`: a prompt, or context that Harness injected.
     UserMessage { source: Source, text: String },
     /// `assistant/message`.
@@ -50,18 +57,19 @@ pub enum EventKind {
     /// `approval/asked`.
     ApprovalAsked { id: String, tool_name: String, call_id: Option<String>, reason: Option<String> },
     /// `approval/decided`.
-    ApprovalDecided { id: String, outcome: String },
+    ApprovalDecided { id: String, outcome: ApprovalOutcome },
     /// `job/registered`: a command started, in the foreground or the background.
     JobStarted { job_id: String },
     /// `job/settled`.
     JobSettled { job_id: String },
     /// `subagent/catalog`: the session started a sub-agent. One in the `background` outlasts the tool
-    /// call, and a message of kind `subagent-settled` tells of its end.
+    /// call, and a message from [`SourceKind::SubagentEnded`] tells of its end.
     SubagentStarted { child: SessionId, background: bool },
     /// `tool-workflow/agent-start`: that sub-agent reports to a workflow, and so sends no such message.
     WorkflowAgent { child: SessionId },
-    /// `goal/change`. While a goal's `phase` is `active`, Harness starts turn after turn. A cleared one has none.
-    Goal { phase: Option<String>, reason: Option<String> },
+    /// `goal/change`. While a goal is active, Harness starts turn after turn. `unfinished` says how the goal
+    /// stands, unless it is complete or cleared.
+    Goal { unfinished: Option<String> },
     /// `command/run`: a slash command, without the slash.
     Command { line: String },
     /// `compaction/summary`.
@@ -133,15 +141,8 @@ pub struct StepId {
 pub enum TurnEnd {
     /// The model stopped by itself.
     Completed,
-    /// The provider failed, or could not be called.
-    Error {
-        /// Harness's name for the cause, such as `AUTH` or `MISSING_CREDENTIAL`.
-        code: String,
-        /// The provider's HTTP status.
-        status: Option<u16>,
-        /// The provider's words.
-        message: String,
-    },
+    /// The provider failed or could not be called, or Harness itself failed.
+    Error(TurnError),
     /// The output was cut at the model's limit.
     MaxTokens,
     /// Someone cancelled it.
@@ -157,7 +158,7 @@ impl TurnEnd {
     pub fn name(&self) -> &str {
         match self {
             Self::Completed => "completed",
-            Self::Error { .. } => "error",
+            Self::Error(_) => "error",
             Self::MaxTokens => "max-tokens",
             Self::Aborted => "aborted",
             Self::Interrupted => "interrupted",
@@ -166,12 +167,101 @@ impl TurnEnd {
     }
 }
 
+/// Why a turn failed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct TurnError {
+    /// Harness's name for the cause, such as `AUTH` or `SERVER`.
+    pub code: String,
+    /// The provider's HTTP status.
+    pub status: Option<u16>,
+    /// The words of the provider or of Harness.
+    pub message: String,
+}
+
+impl TurnError {
+    /// Whether Harness has no API key for the model.
+    pub fn is_missing_key(&self) -> bool {
+        self.code == "MISSING_CREDENTIAL"
+    }
+
+    /// Whether the provider turned the API key down.
+    pub fn is_bad_key(&self) -> bool {
+        self.code == "AUTH"
+    }
+
+    /// Whether Harness could not write to its own disk.
+    pub fn is_disk_full(&self) -> bool {
+        self.status.is_none() && ["ENOSPC", "EDQUOT"].iter().any(|errno| self.message.contains(errno))
+    }
+}
+
+/// Defines an enum of Harness's names for something, which keeps a name that this version does not know.
+macro_rules! harness_names {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Display, EnumString)]
+        #[serde(from = "String")]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_doc])* #[strum(serialize = $text)] $variant,)+
+            /// Any other, by Harness's name for it.
+            #[strum(default)]
+            Other(String),
+        }
+
+        impl From<String> for $name {
+            fn from(name: String) -> Self {
+                name.parse().unwrap_or(Self::Other(name))
+            }
+        }
+    };
+}
+
+harness_names! {
+    /// Where a message waits.
+    InboxQueue {
+        /// For a turn of its own.
+        NextTurn = "next-turn",
+        /// For the next step of the running turn.
+        NextStep = "next-step",
+    }
+}
+
+harness_names! {
+    /// How an approval was decided.
+    ApprovalOutcome {
+        /// The call may run.
+        AllowedOnce = "allowed-once",
+        /// It may not.
+        Rejected = "rejected",
+        /// Its turn was stopped first.
+        Cancelled = "cancelled",
+    }
+}
+
+harness_names! {
+    /// What kind of writer a message has. Harness injects many kinds.
+    SourceKind {
+        /// A person or a client, who sent it as a prompt.
+        User = "user",
+        /// Harness, to tell that a background sub-agent has ended.
+        SubagentEnded = "subagent-settled",
+    }
+}
+
+impl Default for SourceKind {
+    fn default() -> Self {
+        Self::Other(String::new())
+    }
+}
+
 /// Who wrote a message.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct Source {
-    /// `user` for a prompt. The set of injected kinds is open.
+    /// What kind of writer it is.
     #[serde(default)]
-    pub kind: String,
+    pub kind: SourceKind,
     /// The id under which a client of the Remote API sent it.
     #[serde(rename = "rpcId")]
     pub request_id: Option<String>,
@@ -183,7 +273,7 @@ pub struct Source {
 impl Source {
     /// Whether it was typed or sent, and not injected by Harness.
     pub fn is_prompt(&self) -> bool {
-        self.kind == "user"
+        self.kind == SourceKind::User
     }
 }
 

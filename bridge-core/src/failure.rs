@@ -2,7 +2,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{ErrorCode, text};
 
 /// Something that went wrong and that the caller can act on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -10,15 +10,21 @@ use crate::text;
 pub struct Failure {
     /// `<what>: <value> (<why>; <what to do>)`.
     pub error: String,
-    /// A stable name for programs to match on, in kebab case.
-    pub code: String,
+    /// A stable name for programs to match on.
+    pub code: ErrorCode,
 }
 
 impl Failure {
     /// Builds the message in its fixed form. `value` and `why` often quote others, so they are bounded.
-    pub fn new(code: &str, what: &str, value: impl Display, why: impl Display, fix: impl Display) -> Self {
+    pub fn new(
+        code: ErrorCode,
+        what: &str,
+        value: impl Display,
+        why: impl Display,
+        fix: impl Display,
+    ) -> Self {
         let (value, why) = (value.to_string(), why.to_string());
         let (value, why) = (text::cut(&value, 500), text::cut(why.trim_end_matches('.'), 1500));
-        Self { error: format!("{what}: {value} ({why}; {fix})"), code: code.to_owned() }
+        Self { error: format!("{what}: {value} ({why}; {fix})"), code }
     }
 }

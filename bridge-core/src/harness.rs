@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Failure, InboxItem, ModelId, SandboxMode, SessionId};
+use crate::{ErrorCode, Event, Failure, InboxItem, ModelId, SandboxMode, SessionId};
 
 /// The result of a call to Harness.
 pub type Result<T> = std::result::Result<T, HarnessError>;
@@ -120,6 +120,12 @@ pub enum HarnessError {
     /// Another Harness process has the session loaded.
     #[error("another Harness process holds the session {0}")]
     SessionHeld(SessionId),
+    /// The session has had a turn, so its preset cannot change.
+    #[error("the session {0} has already had a turn")]
+    SessionNotBlank(SessionId),
+    /// Harness does not take the title, for this reason.
+    #[error("invalid title: {0}")]
+    InvalidTitle(String),
     /// Harness said no, or said something that this version cannot read.
     #[error("Harness refused {call}: {message}")]
     Refused {
@@ -136,32 +142,46 @@ impl From<HarnessError> for Failure {
     fn from(error: HarnessError) -> Self {
         match error {
             HarnessError::Unavailable(failure) => failure,
-            HarnessError::Disconnected(cause) => {
-                Self::new("harness-disconnected", "lost the connection", "Harness", cause, "try again")
-            }
+            HarnessError::Disconnected(cause) => Self::new(
+                ErrorCode::HarnessDisconnected,
+                "lost the connection",
+                "Harness",
+                cause,
+                "try again",
+            ),
             HarnessError::SessionNotFound(id) => Self::new(
-                "session-not-found",
+                ErrorCode::SessionNotFound,
                 "unknown session",
                 id,
                 "Harness has no such session",
                 "check the id, or leave sessionId out",
             ),
             HarnessError::SessionInOtherHome(id, home) => Self::new(
-                "session-read-only",
+                ErrorCode::SessionReadOnly,
                 "the session can be read but not continued",
                 id,
                 format_args!("it is in {}, and the bridge's Harness runs on another home", home.display()),
                 "read it with session_log, and start a task without sessionId",
             ),
             HarnessError::SessionHeld(id) => Self::new(
-                "session-held",
+                ErrorCode::SessionHeld,
                 "session in use",
                 id,
                 "another dsh process has it loaded",
                 "stop that dsh, or attach the bridge to it with harness.url",
             ),
+            HarnessError::SessionNotBlank(id) => Self::new(
+                ErrorCode::SessionNotBlank,
+                "cannot change the preset of",
+                id,
+                "it has already had a turn",
+                "start a task with that preset instead",
+            ),
+            HarnessError::InvalidTitle(why) => {
+                Self::new(ErrorCode::InvalidArgument, "invalid argument", "title", why, "give a few words")
+            }
             HarnessError::Refused { call, code, message } => Self::new(
-                "harness-refused",
+                ErrorCode::HarnessRefused,
                 "Harness refused",
                 call,
                 format_args!("{code}: {message}"),

@@ -16,6 +16,7 @@
 //! ```
 
 mod decode;
+mod error_code;
 mod event;
 mod failure;
 pub mod harness;
@@ -23,9 +24,14 @@ mod ids;
 mod sandbox;
 mod stats;
 pub mod text;
+pub mod tool_call;
 
 pub use decode::DecodeError;
-pub use event::{Event, EventKind, InboxItem, Source, StepId, TurnEnd, Usage};
+pub use error_code::ErrorCode;
+pub use event::{
+    ApprovalOutcome, Event, EventKind, InboxItem, InboxQueue, Source, SourceKind, StepId, TurnEnd, TurnError,
+    Usage,
+};
 pub use failure::Failure;
 pub use harness::{Harness, HarnessError};
 pub use ids::{ModelId, SessionId, TaskId};

@@ -1,4 +1,4 @@
-//! Shows what an agent would see: `cargo run -p bridge-fs-jail --example browse -- ROOT PATH`
+//! Shows what an agent would see: `cargo run -p hermes-dsh-fs-jail --example browse -- ROOT PATH`
 
 use bridge_fs_jail::{Folders, Jail, Kind, PageRequest, SensitiveNames, names};
 

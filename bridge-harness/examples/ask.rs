@@ -1,7 +1,7 @@
 //! Sends one prompt to a Harness of its own, read-only in the current folder, and prints the answer.
 //!
 //! ```text
-//! DEEPSEEK_API_KEY=… cargo run -p bridge-harness --example ask -- "What does this project do?" [PATH_TO_DSH]
+//! DEEPSEEK_API_KEY=… cargo run -p hermes-dsh-harness --example ask -- "What does this project do?" [PATH_TO_DSH]
 //! ```
 
 use anyhow::{Context, bail};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use bridge_core::{Failure, harness::HarnessStatus};
+use bridge_core::{ErrorCode, Failure, harness::HarnessStatus};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The code of the one failure that may pass by itself.
-pub(crate) const UNREACHABLE: &str = "harness-unreachable";
+pub(crate) const UNREACHABLE: ErrorCode = ErrorCode::HarnessUnreachable;
 const OR_MANAGED: &str = "or remove harness.url to let the bridge start its own";
 
 pub(crate) struct Attached {
@@ -55,7 +55,7 @@ impl Source for Attached {
         let start = self.plugin.start_command();
         let opened = opened.map_err(|error| match error {
             OpenError::Denied => Failure::new(
-                "harness-login",
+                ErrorCode::HarnessLogin,
                 "cannot log in to Harness",
                 &link,
                 "it does not accept the link, whose token is new at each of its starts",
@@ -75,7 +75,7 @@ impl Source for Attached {
             ),
             OpenError::PluginFaulty(fault) => plugin::cannot_confine(&link, &fault),
             OpenError::PluginMissing => Failure::new(
-                "plugin-needed",
+                ErrorCode::PluginNeeded,
                 "cannot use Harness",
                 &link,
                 "it lacks this bridge's plugin",

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 
 use crate::{
     Launch, home, install,
@@ -87,5 +87,5 @@ impl Launch {
 const GET_HARNESS: &str = "install Harness, name it in harness.command, or set harness.install to true";
 
 fn not_found(name: &Path, why: &str, fix: &str) -> Failure {
-    Failure::new("harness-not-found", "cannot find Harness", name.display(), why, fix)
+    Failure::new(ErrorCode::HarnessNotFound, "cannot find Harness", name.display(), why, fix)
 }

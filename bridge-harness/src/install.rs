@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::Command,
@@ -46,7 +46,7 @@ pub(crate) async fn install(launch: &Launch, tree: &mut Tree) -> Result<PathBuf,
         Failure::new(code, "cannot install Harness", &requirement, why, fix)
     };
     let python = launch.which("python3").ok_or_else(|| {
-        failed("python-missing", "python3 is not on PATH".into(), "install Python 3.10 or later")
+        failed(ErrorCode::PythonMissing, "python3 is not on PATH".into(), "install Python 3.10 or later")
     })?;
     let venv = folder(&launch.state_dir);
     tracing::info!("installing {requirement} in {}; this happens once", venv.display());
@@ -59,7 +59,7 @@ pub(crate) async fn install(launch: &Launch, tree: &mut Tree) -> Result<PathBuf,
     create.args(["-m", "venv"]).arg(&venv).current_dir(&launch.state_dir);
     run(&mut create, tree).await.map_err(|why| {
         let fix = "install Python's venv module (Debian and Ubuntu: apt install python3-venv)";
-        failed("venv-failed", format!("python3 -m venv failed: {why}"), fix)
+        failed(ErrorCode::VenvFailed, format!("python3 -m venv failed: {why}"), fix)
     })?;
 
     let mut pip = launch.command_for(&venv.join("bin/python3"));
@@ -67,7 +67,7 @@ pub(crate) async fn install(launch: &Launch, tree: &mut Tree) -> Result<PathBuf,
     pip.args(["--retries=2", "--only-binary=:all:", &requirement]).current_dir(&launch.state_dir);
     run(&mut pip, tree).await.map_err(|why| {
         let fix = "check the network, pip's index or proxy settings, and that Python is 3.10 or later";
-        failed("pip-failed", format!("pip failed: {why}"), fix)
+        failed(ErrorCode::PipFailed, format!("pip failed: {why}"), fix)
     })?;
 
     state_dir::write(&venv.join(COMPLETE), b"")?;

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::SocketAddr};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use reqwest::Url;
 
 #[derive(Clone)]
@@ -14,7 +14,7 @@ impl Link {
         let url = text.split_whitespace().find_map(|word| Url::parse(word).ok().filter(Url::has_host));
         url.filter(|url| url.scheme() == "http").map(Self).ok_or_else(|| {
             Failure::new(
-                "harness-bad-link",
+                ErrorCode::HarnessBadLink,
                 "not a link to Harness",
                 "harness.url",
                 "it must look like http://127.0.0.1:3080/?token=…",

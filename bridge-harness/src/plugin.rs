@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::{Failure, harness::Result};
+use bridge_core::{ErrorCode, Failure, harness::Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -150,5 +150,5 @@ impl Plugin {
 /// The refusal of a Harness whose plugin names a fault.
 pub(crate) fn cannot_confine(harness: impl std::fmt::Display, fault: &str) -> Failure {
     let fix = format!("use Harness {}, or upgrade the bridge", crate::version::MINIMUM_VERSION);
-    Failure::new("plugin-needed", "cannot confine the agents of Harness", harness, fault, fix)
+    Failure::new(ErrorCode::PluginNeeded, "cannot confine the agents of Harness", harness, fault, fix)
 }

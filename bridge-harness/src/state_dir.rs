@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use serde::{Serialize, de::DeserializeOwned};
 
 /// Makes the folder, for its owner alone, and returns its real path.
@@ -44,6 +44,6 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
 pub(crate) fn unwritable(path: &Path) -> impl Fn(io::Error) -> Failure {
     move |error| {
         let fix = "make it writable, or set stateDir to another folder";
-        Failure::new("harness-state-dir", "cannot write", path.display(), error, fix)
+        Failure::new(ErrorCode::HarnessStateDir, "cannot write", path.display(), error, fix)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bridge_core::{
-    Failure, HarnessError,
+    ErrorCode, Failure, HarnessError,
     harness::{HarnessMode, HarnessState, HarnessStatus, RequestEvent, Result},
 };
 use parking_lot::Mutex;
@@ -269,5 +269,11 @@ impl Shared {
 }
 
 fn stopped_failure() -> Failure {
-    Failure::new("harness-stopped", "not connected", "Harness", "the bridge was stopped", "start it again")
+    Failure::new(
+        ErrorCode::HarnessStopped,
+        "not connected",
+        "Harness",
+        "the bridge was stopped",
+        "start it again",
+    )
 }

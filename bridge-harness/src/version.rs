@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, path::Path, process::Stdio, sync::OnceLock, time::Duration};
 
-use bridge_core::{Failure, HarnessError, harness::Result};
+use bridge_core::{ErrorCode, Failure, HarnessError, harness::Result};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use tokio::time::timeout;
@@ -33,7 +33,7 @@ fn release(version: &str) -> &str {
 /// The refusal of the Harness at `place`, a program or a link.
 pub(crate) fn too_old(place: impl Display, version: &str, fix: impl Display) -> Failure {
     let why = format_args!("it is version {version}, and the bridge needs {MINIMUM_VERSION} or later");
-    Failure::new("harness-too-old", "cannot use Harness", place, why, fix)
+    Failure::new(ErrorCode::HarnessTooOld, "cannot use Harness", place, why, fix)
 }
 
 fn untested_step() -> String {
@@ -96,7 +96,13 @@ pub(crate) async fn ask(launch: &Launch, program: &Path) -> std::result::Result<
     // A wheel tells its version only if it has a home, and an unknown program must not get the user's.
     let no_folder = |error| {
         let fix = "set TMPDIR to a folder that can be written";
-        Failure::new("no-temp-folder", "cannot make a temporary folder for", program.display(), error, fix)
+        Failure::new(
+            ErrorCode::NoTempFolder,
+            "cannot make a temporary folder for",
+            program.display(),
+            error,
+            fix,
+        )
     };
     let home = tempfile::tempdir().map_err(no_folder)?;
     let mut tree = Tree::of(home.path()).map_err(no_folder)?;
@@ -126,7 +132,7 @@ pub(crate) fn start_failure(program: &Path, printed: Option<&str>, why: impl Dis
     };
     let version = printed.map(|name| format!(", version {name}")).unwrap_or_default();
     let value = format!("{}{version}", program.display());
-    Failure::new("harness-start-failed", "Harness did not start", value, why, fix)
+    Failure::new(ErrorCode::HarnessStartFailed, "Harness did not start", value, why, fix)
 }
 
 #[cfg(test)]

@@ -20,6 +20,8 @@ impl RemoteError {
         match (self.code.as_str(), session) {
             ("session/not-found", Some(id)) => HarnessError::SessionNotFound(id.into()),
             ("session/writer-held", Some(id)) => HarnessError::SessionHeld(id.into()),
+            ("agent-preset/locked", Some(id)) => HarnessError::SessionNotBlank(id.into()),
+            ("session/title-invalid", _) => HarnessError::InvalidTitle(self.message),
             _ => refused(call, &self.code, self.message),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
@@ -25,11 +25,11 @@ impl Access {
         };
         let host = headers.get(header::HOST).map_or("", as_text);
         if !self.allows_host(host) {
-            return foreign("host-not-allowed", "Host not allowed", host, "allowedHosts");
+            return foreign(ErrorCode::HostNotAllowed, "Host not allowed", host, "allowedHosts");
         }
         let mut origins = headers.get_all(header::ORIGIN).iter().map(as_text);
         if let Some(origin) = origins.find(|origin| !self.allows_origin(origin)) {
-            return foreign("origin-not-allowed", "Origin not allowed", origin, "allowedOrigins");
+            return foreign(ErrorCode::OriginNotAllowed, "Origin not allowed", origin, "allowedOrigins");
         }
         let why = match headers.get(header::AUTHORIZATION).map(as_text) {
             Some(credentials) if self.accepts(credentials) => return Ok(()),
@@ -37,7 +37,8 @@ impl Access {
             None => "it is missing",
         };
         let fix = "send `Bearer` and the authToken setting, or else the file `token` in the state folder";
-        let failure = Failure::new("unauthorized", "not authorized", "the Authorization header", why, fix);
+        let failure =
+            Failure::new(ErrorCode::Unauthorized, "not authorized", "the Authorization header", why, fix);
         Err((StatusCode::UNAUTHORIZED, failure))
     }
 

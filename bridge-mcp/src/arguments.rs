@@ -4,7 +4,7 @@
 
 use std::fmt::Display;
 
-use bridge_core::{Failure, text};
+use bridge_core::{ErrorCode, Failure, text};
 use serde_json::{Map, Number, Value};
 
 type Object = Map<String, Value>;
@@ -46,7 +46,7 @@ pub(crate) fn conform(arguments: &mut Object, schema: &Object, at: &str) -> Resu
     let mut required = list(schema, "required").iter().filter_map(Value::as_str);
     match required.find(|name| !arguments.contains_key(*name)) {
         Some(name) => Err(Failure::new(
-            "missing-argument",
+            ErrorCode::MissingArgument,
             "missing argument",
             format_args!("{at}{name}"),
             "it is required",
@@ -117,7 +117,7 @@ fn whole(number: &Number) -> Option<Value> {
 
 fn invalid(name: &str, value: &Value, wanted: impl Display) -> Failure {
     let why = format!("got {}", text::cut(&value.to_string(), 200));
-    Failure::new("invalid-argument", "invalid argument", name, why, format_args!("pass {wanted}"))
+    Failure::new(ErrorCode::InvalidArgument, "invalid argument", name, why, format_args!("pass {wanted}"))
 }
 
 fn unknown(name: &str, schema: &Object, at: &str) -> Failure {
@@ -127,7 +127,7 @@ fn unknown(name: &str, schema: &Object, at: &str) -> Failure {
         None => "leave it out".into(),
     };
     let name = format_args!("{at}{name}");
-    Failure::new("unknown-argument", "unknown argument", name, "nothing was done", fix)
+    Failure::new(ErrorCode::UnknownArgument, "unknown argument", name, "nothing was done", fix)
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ pub(crate) mod shape;
 
 use std::{convert::Infallible, sync::Arc};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
@@ -119,7 +119,7 @@ fn admit(request: &Request<Incoming>, access: Option<&Access>) -> Result<(), (St
     let path = request.uri().path();
     if path.trim_end_matches('/') != PATH && path != METRICS_PATH {
         let failure = Failure::new(
-            "not-found",
+            ErrorCode::NotFound,
             "unknown path",
             path,
             "nothing is served there",

@@ -2,7 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use futures::{FutureExt, future::BoxFuture};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
@@ -76,7 +76,13 @@ impl<S> Tool<S> {
         };
         arguments::conform(&mut arguments, schema, "")?;
         let running = (self.handler)(state, arguments.into()).map_err(|error| {
-            Failure::new("invalid-argument", "invalid arguments", name, error, "see the tool's schema")
+            Failure::new(
+                ErrorCode::InvalidArgument,
+                "invalid arguments",
+                name,
+                error,
+                "see the tool's schema",
+            )
         })?;
         // Without a reply, Hermes would hang for its whole timeout.
         let reply = AssertUnwindSafe(running).catch_unwind().await;
@@ -86,7 +92,7 @@ impl<S> Tool<S> {
 }
 
 fn internal_error(tool: &str, why: &str) -> Failure {
-    Failure::new("internal", "tool failed", tool, why, "report this bug with the bridge's log")
+    Failure::new(ErrorCode::Internal, "tool failed", tool, why, "report this bug with the bridge's log")
 }
 
 /// The tools, and the state that they work on.
@@ -101,7 +107,7 @@ impl<S> Registry<S> {
         self.tools.iter().find(|tool| tool.listing.name == name).ok_or_else(|| {
             let nearest = arguments::nearest(name, self.tools.iter().map(|tool| &*tool.listing.name));
             let fix = format!("the nearest is {}", nearest.unwrap_or_default());
-            Failure::new("unknown-tool", "unknown tool", name, "the bridge has no such tool", fix)
+            Failure::new(ErrorCode::UnknownTool, "unknown tool", name, "the bridge has no such tool", fix)
         })
     }
 
@@ -156,7 +162,7 @@ mod tests {
 
     async fn divide(state: Arc<u8>, Divide { by }: Divide) -> Result<Value, Failure> {
         match by {
-            7 => Err(Failure::new("uneven", "uneven", by, "it leaves a rest", "try 2")),
+            7 => Err(Failure::new(ErrorCode::Busy, "uneven", by, "it leaves a rest", "try 2")),
             _ => Ok(json!({"share": *state / by})),
         }
     }
@@ -176,7 +182,7 @@ mod tests {
     #[tokio::test]
     async fn only_a_malformed_call_is_an_error() {
         for (name, arguments, is_error, code) in [
-            ("act", json!({"by": 7}), false, "uneven"),
+            ("act", json!({"by": 7}), false, "busy"),
             ("act", json!({"by": 0}), false, "internal"),
             ("act", json!({"by": 2, "dry": true}), true, "unknown-argument"),
             ("act", json!({"by": 256}), true, "invalid-argument"),

@@ -1,4 +1,4 @@
-//! Searches a Harness home: `cargo run -p bridge-sessions --example search -- ~/.dsh /tmp/index login`
+//! Searches a Harness home: `cargo run -p hermes-dsh-sessions --example search -- ~/.dsh /tmp/index login`
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-use bridge_core::{Failure, SessionId};
+use bridge_core::SessionId;
 
 /// Why a session cannot be read, or a query cannot be run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,34 +20,6 @@ pub enum Error {
         /// What is wrong with it.
         why: String,
     },
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::NotFound(id) => Self::new(
-                "session-not-found",
-                "unknown session",
-                id,
-                "no log has this id",
-                "see session_list",
-            ),
-            Error::NewerFormat(id, version) => {
-                let why = format_args!("a newer Harness wrote it, in format {version}");
-                Self::new("newer-format", "cannot read session", id, why, "upgrade the bridge")
-            }
-            Error::Unreadable(id, why) => Self::new(
-                "unreadable-log",
-                "cannot read session",
-                id,
-                why,
-                "check its file under $DSH_HOME/sessions",
-            ),
-            Error::InvalidQuery { query, why } => {
-                Self::new("invalid-query", "invalid query", query, why, "correct it, or search without regex")
-            }
-        }
-    }
 }
 
 /// Why a log is left out of the history.

@@ -1,38 +1,25 @@
 //! The agent's own account of its work, which the prompt asks for as JSON.
 
-use serde::{Deserialize, Serialize};
+use crate::Account;
 use serde_json::{Map, Value};
 
 const FIELDS: [&str; 3] = ["changes", "verification", "leftovers"];
 /// Each try can read to the end of the answer, so their number is what keeps the search linear.
 const MAX_TRIES: usize = 16;
 
-/// What the agent says that it did. A field that it left out is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
-    /// What it changed.
-    pub changes: String,
-    /// How it checked that.
-    pub verification: String,
-    /// What remains.
-    pub leftovers: String,
-}
-
-impl Account {
-    /// The last account in an answer, fenced or not.
-    pub(crate) fn find(answer: &str) -> Option<Self> {
-        let opens_account = |object: &&str| {
-            let key = object[1..].trim_start().strip_prefix('"');
-            key.is_some_and(|key| FIELDS.iter().any(|field| key.starts_with(field)))
-        };
-        let starts = answer.rmatch_indices('{').map(|(at, _)| &answer[at..]).filter(opens_account);
-        let object = starts.take(MAX_TRIES).find_map(|start| {
-            serde_json::Deserializer::from_str(start).into_iter::<Map<_, _>>().next()?.ok()
-        })?;
-        let [changes, verification, leftovers] =
-            FIELDS.map(|field| object.get(field).map(as_text).unwrap_or_default());
-        Some(Self { changes, verification, leftovers })
-    }
+/// The last account in an answer, fenced or not.
+pub fn find(answer: &str) -> Option<Account> {
+    let opens_account = |object: &&str| {
+        let key = object[1..].trim_start().strip_prefix('"');
+        key.is_some_and(|key| FIELDS.iter().any(|field| key.starts_with(field)))
+    };
+    let starts = answer.rmatch_indices('{').map(|(at, _)| &answer[at..]).filter(opens_account);
+    let object = starts
+        .take(MAX_TRIES)
+        .find_map(|start| serde_json::Deserializer::from_str(start).into_iter::<Map<_, _>>().next()?.ok())?;
+    let [changes, verification, leftovers] =
+        FIELDS.map(|field| object.get(field).map(as_text).unwrap_or_default());
+    Some(Account { changes, verification, leftovers })
 }
 
 /// Models often give a list where a string was asked for.
@@ -58,13 +45,13 @@ mod tests {
         let summary = json!({"changes": changes, "verification": ["a", "b"], "leftovers": null});
         let answer = format!("Was {{\"changes\": \"old\"}}.\n```json\n{summary:#}\n```\nBye {{}}");
         let expected = Account { changes: changes.into(), verification: "a\nb".into(), leftovers: "".into() };
-        assert_eq!(Account::find(&answer), Some(expected));
+        assert_eq!(find(&answer), Some(expected));
     }
 
     #[test]
     fn a_missing_or_broken_account_is_none() {
         for answer in ["Done.", "{", r#"{"name": "x"}"#, r#"{"changes": "cut"#] {
-            assert_eq!(Account::find(answer), None, "{answer}");
+            assert_eq!(find(answer), None, "{answer}");
         }
     }
 
@@ -79,8 +66,8 @@ mod tests {
         fn fuzz_accounts(before in noise(), changes in noise(), leftovers in noise(), cut: Index) {
             let account = Account { changes, verification: "ran".into(), leftovers };
             let answer = format!("{before}\n{:#}", json!(account));
-            Account::find(&answer[..answer.floor_char_boundary(cut.index(answer.len()))]);
-            prop_assert_eq!(Account::find(&answer), Some(account));
+            find(&answer[..answer.floor_char_boundary(cut.index(answer.len()))]);
+            prop_assert_eq!(find(&answer), Some(account));
         }
     }
 }

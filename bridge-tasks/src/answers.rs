@@ -1,7 +1,7 @@
 //! Answering approvals and questions.
 
 use bridge_approvals::{Answer, Receipt, Refusal};
-use bridge_core::{Failure, SessionId, TaskId, harness::Reply};
+use bridge_core::{ErrorCode, Failure, SessionId, TaskId, harness::Reply};
 
 use crate::{Pending, PendingId, Tasks, relay};
 
@@ -64,14 +64,14 @@ impl Tasks {
             Ok(Receipt::Unconfirmed) => {
                 let (why, fix) =
                     ("Harness has shown no decision", "see approval_list, and answer again if it is there");
-                return Err(Failure::new("unconfirmed", "answer unconfirmed", id, why, fix));
+                return Err(Failure::new(ErrorCode::Unconfirmed, "answer unconfirmed", id, why, fix));
             }
             Err(Refusal::WrongKind) => return Err(wrong_kind(id)),
             Err(Refusal::WrongSession) => {
                 let (given, fix) =
                     (session.map_or("", SessionId::as_str), "use the sessionId listed with the approval");
                 return Err(Failure::new(
-                    "wrong-session",
+                    ErrorCode::WrongSession,
                     "wrong session",
                     given,
                     "another session asked this",
@@ -85,12 +85,13 @@ impl Tasks {
 
 fn wrong_kind(id: &str) -> Failure {
     let fix = "use approval_respond for an approvalId and question_respond for a questionId";
-    Failure::new("wrong-kind", "wrong tool for", id, "the answer does not fit the request", fix)
+    Failure::new(ErrorCode::WrongKind, "wrong tool for", id, "the answer does not fit the request", fix)
 }
 
 fn check_replies(pending: &Pending, replies: &[Reply]) -> Result<(), Failure> {
-    let invalid =
-        |id: &str, why: &str, fix: &str| Err(Failure::new("invalid-answer", "invalid answer", id, why, fix));
+    let invalid = |id: &str, why: &str, fix: &str| {
+        Err(Failure::new(ErrorCode::InvalidAnswer, "invalid answer", id, why, fix))
+    };
     if let Some(stray) =
         replies.iter().find(|reply| !pending.questions.iter().any(|question| question.id == reply.id))
     {

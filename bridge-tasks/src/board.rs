@@ -7,11 +7,10 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    Pending, Status, Task,
+    Activity, Pending, Progress, Status, Task,
     record::Record,
     runner::Control,
     schedule::{self, Claim, Phase, Turn},
-    task::{Activity, Progress},
 };
 
 /// A task stays here until its end is committed, so it is always either here or final in the store.
@@ -339,8 +338,7 @@ impl Entry {
     }
 
     fn view(&self, paused: bool) -> Task {
-        let up_to_caller = matches!(self.gate, Gate::Unapplied(_));
-        let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned(), up_to_caller };
+        let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned() };
         let progress = match (self.task.status, &self.behind, self.activity.lock().clone()) {
             (Status::Queued, ..) if self.gate != Gate::Open => waiting(&self.gate.to_string()),
             (Status::Queued, Some(other), _) => waiting(&format!("{other}, which has its folder or session")),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use bridge_core::{Failure, SandboxMode, SessionId, harness::SessionState};
+use bridge_core::{ErrorCode, Failure, SandboxMode, SessionId, harness::SessionState};
 
 use crate::{
     record::{Order, Record, Work},
@@ -19,16 +19,17 @@ pub(crate) fn task_folder(shared: &Shared, cwd: Option<&Path>) -> Result<PathBuf
         let Some(record) = shared.store.record(&owner)?.filter(in_use) else {
             let (why, fix) =
                 ("it was applied, discarded or unchanged", "start a new session in the project's folder");
-            return Err(Failure::new("worktree-gone", "cannot go on in the worktree of", owner, why, fix));
+            return Err(Failure::new(
+                ErrorCode::WorktreeGone,
+                "cannot go on in the worktree of",
+                owner,
+                why,
+                fix,
+            ));
         };
-        folders.task_folder(Some(&record.order.cwd)).map_err(refusal)?;
+        folders.task_folder(Some(&record.order.cwd)).map_err(crate::jail_failure)?;
     }
-    folders.task_folder(cwd).map_err(refusal)
-}
-
-/// The jail's refusal, as callers are told of it.
-pub fn refusal(error: bridge_fs_jail::JailError) -> Failure {
-    Failure { error: error.to_string(), code: error.kind.code().into() }
+    folders.task_folder(cwd).map_err(crate::jail_failure)
 }
 
 /// Checks an order again before a prompt: it may have waited long, or over a change of settings.
@@ -40,7 +41,7 @@ pub(crate) fn check_order(shared: &Shared, order: &Order) -> Result<(), Failure>
         return Ok(());
     }
     Err(Failure::new(
-        "folder-moved",
+        ErrorCode::FolderMoved,
         "path refused",
         order.cwd.display(),
         "it now leads elsewhere",
@@ -68,5 +69,5 @@ pub(crate) fn check_session(order: &Order, session: &SessionId, state: &SessionS
 }
 
 pub(crate) fn mismatch(session: &SessionId, why: impl std::fmt::Display, fix: &str) -> Failure {
-    Failure::new("session-mismatch", "cannot continue session", session, why, fix)
+    Failure::new(ErrorCode::SessionMismatch, "cannot continue session", session, why, fix)
 }

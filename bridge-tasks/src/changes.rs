@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use bridge_core::{Failure, TaskId};
+use bridge_core::{ErrorCode, Failure, TaskId};
 use bridge_workdir::{DiffPage, Outcome, Saved};
 
 use crate::{
@@ -66,7 +66,7 @@ impl Tasks {
         let (folder, cwd) = (self.shared.folder_of(&record), &record.order.cwd);
         blocking(move || folder.diff(&inside, offset, room))
             .await
-            .map_err(|error| error.about("cannot diff", cwd))
+            .map_err(|error| crate::failures::workdir_failure(error, "cannot diff", cwd))
     }
 
     /// `path` from the task's folder, which is also where a relative one starts.
@@ -77,7 +77,7 @@ impl Tasks {
         blocking(move || folder.locate(&whole)).await.ok_or_else(|| {
             let why = format_args!("it is outside the task's folder, {}", cwd.display());
             Failure::new(
-                "invalid-argument",
+                ErrorCode::InvalidArgument,
                 "cannot diff",
                 path.display(),
                 why,
@@ -108,7 +108,7 @@ impl Tasks {
             if let Some(owner) = shared.owner_of(&record.order.cwd).filter(|_| apply) {
                 let why = format_args!("it went on in the worktree of {owner}");
                 return Err(Failure::new(
-                    "not-a-worktree",
+                    ErrorCode::NotAWorktree,
                     "nothing to apply in",
                     &id,
                     why,
@@ -131,7 +131,7 @@ impl Tasks {
                 _ => {
                     let (why, fix) =
                         ("it worked in the folder itself", "only a task with isolation: worktree is applied");
-                    return Err(Failure::new("not-a-worktree", "nothing to apply in", &id, why, fix));
+                    return Err(Failure::new(ErrorCode::NotAWorktree, "nothing to apply in", &id, why, fix));
                 }
             };
             let (folder, cwd) = (shared.folder_of(&record), record.order.cwd.clone());
@@ -142,7 +142,7 @@ impl Tasks {
             let _held =
                 shared.guest_of(&id).map_or_else(|| shared.board.hold(folders), Err).map_err(|other| {
                     Failure::new(
-                        "busy",
+                        ErrorCode::Busy,
                         "folder in use",
                         cwd.display(),
                         format_args!("{other} works there"),
@@ -160,7 +160,7 @@ impl Tasks {
             }
             let what = if apply { "cannot apply to" } else { "cannot undo in" };
             let outcome = blocking(move || if apply { folder.apply() } else { folder.undo() }).await;
-            let outcome = outcome.map_err(|error| error.about(what, &cwd))?;
+            let outcome = outcome.map_err(|error| crate::failures::workdir_failure(error, what, &cwd))?;
             let commits = match outcome {
                 Outcome::Done { .. } => tasks.settle(record, work, true).await?,
                 Outcome::Conflicts(_) => None,
@@ -181,7 +181,13 @@ impl Tasks {
     fn finished(&self, id: &TaskId) -> Result<Record, Failure> {
         if let Some(status) = self.shared.board.status(id) {
             let why = format_args!("its status is {}", status.as_str());
-            return Err(Failure::new("not-finished", "not finished", id, why, "wait for it, or cancel it"));
+            return Err(Failure::new(
+                ErrorCode::NotFinished,
+                "not finished",
+                id,
+                why,
+                "wait for it, or cancel it",
+            ));
         }
         let record = self.shared.store.record(id)?.ok_or_else(|| not_found(id))?;
         if let Work::Unseen(failure) = record.work { Err(failure) } else { Ok(record) }

@@ -9,6 +9,7 @@ mod answers;
 mod board;
 mod bounds;
 mod changes;
+mod failures;
 mod offshoots;
 mod policy;
 mod pool;
@@ -24,7 +25,6 @@ mod schedule;
 mod shared;
 mod store;
 mod strays;
-mod task;
 mod tasks;
 mod turns;
 mod upkeep;
@@ -35,23 +35,18 @@ mod webhooks;
 use std::{path::PathBuf, time::Duration};
 
 use bridge_core::SandboxMode;
-use serde::{Deserialize, Serialize};
 
-pub use account::Account;
 pub use answers::Answered;
-pub use bounds::refusal;
+pub use bridge_api::{
+    Activity, AgentSummary as Account, ApprovalsMode, Background, ChangedFile, Check, LocalTime, OnApproval,
+    Pending, PendingId, Progress, Refused, RefusedKind, Report, Status, Task, TaskRequest, ToolCall, Until,
+};
 pub use changes::Moved;
-pub use policy::Policy;
+pub use failures::{history_failure, jail_failure, sandbox_failure};
 pub use pool::{choose_model, choose_preset};
-pub use refusals::{Refused, RefusedKind};
-pub use relay::{Pending, PendingId};
-pub use report::{Background, ChangedFile, Check, Report, ToolCall};
-pub use request::TaskRequest;
-pub use sandboxes::sandbox_failure;
 pub use shared::{blocking, promptly};
-pub use task::{Activity, LocalTime, Progress, Status, Task};
 pub use tasks::{Load, Tasks};
-pub use waits::{Listing, OnApproval, Until, Wait, Waited};
+pub use waits::{Listing, Wait, Waited};
 pub use webhooks::{EventType, Webhook};
 
 /// The `tracing` target of each decision on an approval or question, and of each change of tier.
@@ -92,16 +87,4 @@ pub struct Settings {
     pub check_timeout: Duration,
     /// Who is told of events.
     pub webhooks: Vec<Webhook>,
-}
-
-/// Whose approvals and questions are relayed: those of every session, those of the bridge's tasks, or none, in
-/// which case the tasks' are refused at once. Harness's Web UI can always answer first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
-#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
-#[serde(rename_all = "lowercase")]
-pub enum ApprovalsMode {
-    #[default]
-    Web,
-    Builtin,
-    Off,
 }

@@ -36,13 +36,14 @@ impl Offshoots {
                 self.start(Starts::Subagent(child.clone()))
             }
             EventKind::WorkflowAgent { child } => _ = self.awaited.remove(child),
-            EventKind::UserMessage { source, .. } if source.kind == "subagent-settled" => {
+            EventKind::UserMessage { source, .. }
+                if source.kind == bridge_core::SourceKind::SubagentEnded =>
+            {
                 self.awaited.retain(|child| source.sender.as_ref() != Some(child));
             }
-            EventKind::Goal { phase, reason } => {
+            EventKind::Goal { unfinished } => {
                 self.restless = true;
-                let open = phase.as_ref().filter(|phase| *phase != "complete");
-                self.open_goal = open.map(|phase| reason.clone().unwrap_or_else(|| format!("it is {phase}")));
+                self.open_goal.clone_from(unfinished);
             }
             EventKind::ToolCall { call_id, name, arguments }
             | EventKind::NestedCall { call_id, name, arguments } => {

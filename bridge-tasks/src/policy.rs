@@ -1,26 +1,14 @@
 //! The tier and preset of sessions.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
-use bridge_core::{EventKind, Failure, HarnessError, SandboxMode, SessionId, harness::Presets};
-use serde::Serialize;
+use bridge_api::{Policy, PolicySource};
+use bridge_core::{ErrorCode, EventKind, Failure, SandboxMode, SessionId, harness::Presets};
 
 use crate::{AUDIT, Tasks, bounds, pool, promptly};
 
 /// Every session opens with its permission preset, tier and approval policy, at `seq` 0 to 2.
 const LAST_OPENING_SEQ: u64 = 2;
-
-/// The tier of a session, or of a new task.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Policy {
-    session_id: Option<SessionId>,
-    sandbox_mode: Option<SandboxMode>,
-    source: &'static str,
-    workspace_root: PathBuf,
-    approval_policy: String,
-    max_sandbox: SandboxMode,
-}
 
 impl Tasks {
     /// A session's policy; with none, that of a task that names no tier and no folder.
@@ -29,7 +17,7 @@ impl Tasks {
         let mut policy = Policy {
             session_id: session.clone(),
             sandbox_mode: Some(settings.default_sandbox),
-            source: "default",
+            source: PolicySource::Default,
             workspace_root: self.shared.jail.folders().default_folder().to_owned(),
             approval_policy: if settings.default_sandbox == SandboxMode::DangerFullAccess {
                 "never"
@@ -44,7 +32,9 @@ impl Tasks {
         (policy.sandbox_mode, policy.workspace_root) = (following.state.sandbox, following.state.cwd);
         for event in following.backlog {
             match event.kind {
-                EventKind::Sandbox(_) if event.seq > LAST_OPENING_SEQ => policy.source = "override",
+                EventKind::Sandbox(_) if event.seq > LAST_OPENING_SEQ => {
+                    policy.source = PolicySource::Override
+                }
                 EventKind::ApprovalPolicy(name) => policy.approval_policy = name,
                 _ => {}
             }
@@ -61,7 +51,13 @@ impl Tasks {
             bounds::task_folder(&self.shared, Some(&state.cwd))?;
             task.iter().try_for_each(|task| self.shared.board.make_writer(task)).map_err(|other| {
                 let why = format_args!("{other} is running there, and a writer needs the folder to itself");
-                Failure::new("busy", "folder in use", state.cwd.display(), why, "try again when it has ended")
+                Failure::new(
+                    ErrorCode::Busy,
+                    "folder in use",
+                    state.cwd.display(),
+                    why,
+                    "try again when it has ended",
+                )
             })?;
         }
         let shared = Arc::clone(&self.shared);
@@ -93,12 +89,6 @@ impl Tasks {
     pub async fn set_preset(&self, preset: String, session: Option<&SessionId>) -> Result<(), Failure> {
         pool::choose_preset(&self.presets().await?, Some(&preset))?;
         let Some(session) = session else { return self.shared.store.set_default_preset(preset).await };
-        match promptly(async { Ok(self.shared.harness.select_preset(session, &preset).await) }).await? {
-            Err(HarnessError::Refused { code, .. }) if code == "agent-preset/locked" => {
-                let (why, fix) = ("it has already had a turn", "start a task with that preset instead");
-                Err(Failure::new("session-not-blank", "cannot change the preset of", session, why, fix))
-            }
-            outcome => Ok(outcome?),
-        }
+        promptly(self.shared.harness.select_preset(session, &preset)).await
     }
 }

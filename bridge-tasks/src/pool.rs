@@ -1,7 +1,7 @@
 //! Finds the session for a task: the one that it names, an idle one that matches, or a new one.
 
 use bridge_core::{
-    EventKind, Failure, HarnessError, ModelId, SessionId,
+    ErrorCode, EventKind, Failure, HarnessError, ModelId, SessionId,
     harness::{Following, Models, Presets},
 };
 use futures::StreamExt;
@@ -92,7 +92,9 @@ async fn pooled_or_new(shared: &Shared, record: &Record) -> Result<Found, Setbac
     }
     if following.state.sandbox != Some(order.sandbox) {
         let (why, fix) = ("Harness did not apply it", "check the permission presets in Harness's profile");
-        return Err(Failure::new("sandbox-not-set", "cannot set the tier", order.sandbox, why, fix).into());
+        return Err(
+            Failure::new(ErrorCode::SandboxNotSet, "cannot set the tier", order.sandbox, why, fix).into()
+        );
     }
     Ok((session, Some(key).filter(|_| !order.isolated), following))
 }
@@ -117,7 +119,7 @@ pub fn choose_preset<'a>(presets: &'a Presets, wanted: Option<&'a str>) -> Resul
         Some(id) if ids.contains(&id) => Ok(id),
         Some(id) => {
             let fix = format_args!("use one of {}", ids.join(", "));
-            Err(Failure::new("unknown-preset", "unknown preset", id, "Harness does not have it", fix))
+            Err(Failure::new(ErrorCode::UnknownPreset, "unknown preset", id, "Harness does not have it", fix))
         }
     }
 }
@@ -144,7 +146,13 @@ pub fn choose_model(
         let asked: Vec<_> = provider.into_iter().chain(wanted).collect();
         let known: Vec<_> = models.available.iter().take(20).map(ModelId::to_string).collect();
         let fix = format_args!("use one of {}", known.join(", "));
-        Failure::new("unknown-model", "unknown model", asked.join("/"), "Harness does not offer it", fix)
+        Failure::new(
+            ErrorCode::UnknownModel,
+            "unknown model",
+            asked.join("/"),
+            "Harness does not offer it",
+            fix,
+        )
     })
 }
 
@@ -166,6 +174,6 @@ mod tests {
         assert_eq!(chosen(None, Some("v/z")), Ok(id("a", "v/z")));
         assert_eq!(chosen(Some("b"), Some("a/y")), Ok(id("a", "y")));
         assert_eq!(chosen(Some("a"), None), Ok(id("a", "y")));
-        assert_eq!(chosen(Some("a"), Some("x")), Err("unknown-model".into()));
+        assert_eq!(chosen(Some("a"), Some("x")), Err(ErrorCode::UnknownModel));
     }
 }

@@ -7,7 +7,7 @@ use bridge_sandbox::Host;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Status;
+use crate::{LocalTime, Status, Task};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
@@ -118,5 +118,24 @@ impl Record {
 
     pub fn session(&self) -> Option<&SessionId> {
         self.seat.as_ref().map(|seat| &seat.session).or(self.order.named_session.as_ref())
+    }
+}
+
+impl From<&Record> for Task {
+    fn from(record: &Record) -> Self {
+        Self {
+            task_id: record.id.clone(),
+            status: record.status(),
+            failure: record.end.as_ref().and_then(|end| end.failure.clone()),
+            session_id: record.session().cloned(),
+            cwd: record.order.cwd.clone(),
+            created_at: LocalTime(record.created_at),
+            finished_at: record.end.as_ref().map(|end| LocalTime(end.at)),
+            result: None,
+            worktree: record.live_worktree().cloned(),
+            pending: Vec::new(),
+            progress: None,
+            title: record.title.clone(),
+        }
     }
 }

@@ -2,42 +2,19 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use crate::{Refused, RefusedKind};
 use bridge_core::{Event, EventKind, text};
 use bridge_sandbox::RefusedHost;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 const WHAT_SIZE: usize = 150;
 
-/// An approval or a host that a task had to do without.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Refused {
-    /// Which of the two it is.
-    pub kind: RefusedKind,
-    /// The command, the tool with its arguments, or the host.
-    pub what: String,
-    /// The cause, in words.
-    pub why: String,
-}
-
-/// What kind of thing was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RefusedKind {
-    /// A tool call that needed an approval.
-    Approval,
-    /// A host that the sandbox's proxy did not let through.
-    Host,
-}
-
-impl From<RefusedHost> for Refused {
-    fn from(RefusedHost { host, obstacle }: RefusedHost) -> Self {
-        let what = text::cut(&host.to_string(), WHAT_SIZE).into_owned();
-        Self {
-            kind: RefusedKind::Host,
-            what,
-            why: obstacle.unwrap_or_else(|| "it is not among the task's hosts".into()),
-        }
+pub fn host(RefusedHost { host, obstacle }: RefusedHost) -> Refused {
+    let what = text::cut(&host.to_string(), WHAT_SIZE).into_owned();
+    Refused {
+        kind: RefusedKind::Host,
+        what,
+        why: obstacle.unwrap_or_else(|| "it is not among the task's hosts".into()),
     }
 }
 
@@ -68,7 +45,7 @@ impl DeniedApprovals {
             }
             EventKind::ApprovalDecided { id, outcome } => {
                 if let Some((what, asked_at)) = self.asked.remove(id)
-                    && !matches!(outcome.as_str(), "allowed-once" | "cancelled")
+                    && !matches!(&*outcome.to_string(), "allowed-once" | "cancelled")
                 {
                     let waited = event.time.saturating_sub(asked_at).try_into().unwrap_or(0);
                     self.denied.push((what, Duration::from_millis(waited)));

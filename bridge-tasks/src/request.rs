@@ -2,16 +2,15 @@
 
 use std::{num::NonZeroU64, path::PathBuf};
 
-use bridge_core::{Failure, SandboxMode, SessionId, TaskId, text};
+use bridge_api::{Isolation, TaskRequest};
+use bridge_core::{ErrorCode, Failure, text};
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
     bounds::{check_session, mismatch, task_folder},
     record::{Brief, Budget, Order, Record, Work},
-    sandboxes::{self, sandbox_failure},
+    sandbox_failure, sandboxes,
     shared::{Shared, promptly},
 };
 
@@ -23,73 +22,20 @@ const MAX_DEPENDENCIES: usize = 100;
 const MAX_GRANTS: usize = 100;
 const TITLE_SIZE: usize = 100;
 
-/// A coding task.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct TaskRequest {
-    /// What to do, and how to tell that it is done.
-    pub task: String,
-    /// Facts from your memory that the agent needs. It sees nothing else of yours.
-    pub context: Option<String>,
-    /// The project folder. Must exist.
-    pub cwd: Option<PathBuf>,
-    /// Continue this session, in its folder and tier.
-    pub session_id: Option<SessionId>,
-    /// A name for the task and its session.
-    pub title: Option<String>,
-    /// Agent preset.
-    pub preset: Option<String>,
-    /// Where the agent may write without approval.
-    pub sandbox: Option<SandboxMode>,
-    /// More files and folders that it may read, beyond its repository.
-    #[serde(default)]
-    pub read: Vec<PathBuf>,
-    /// More hosts, beyond package registries: name, *.name, localhost:5432 or *.
-    #[serde(default)]
-    pub hosts: Vec<String>,
-    /// The `PATH` of the command line that sends the task. It is no argument, since it opens folders.
-    #[serde(skip)]
-    pub caller_path: Option<String>,
-    /// provider/model, or a model id.
-    pub model: Option<String>,
-    /// Start a new session. By default the folder's last one is reused.
-    #[serde(default)]
-    pub fresh: bool,
-    /// Shell commands that the bridge runs afterwards. The task is done only if all pass.
-    #[serde(default)]
-    pub checks: Vec<String>,
-    /// How often a failed check goes back to the agent. Default 0.
-    pub max_repairs: Option<u8>,
-    /// worktree: work in a private copy, beside other tasks, until task_apply.
-    pub isolation: Option<Isolation>,
-    /// Task ids that must be done, and applied, first. Their summaries join the context.
-    #[serde(default)]
-    pub after: Vec<TaskId>,
-    /// The same key and arguments give the same task, so a retry is safe.
-    pub idempotency_key: Option<String>,
-    /// Stop after this long. Default 2 hours.
-    pub timeout_ms: Option<NonZeroU64>,
-    /// Stop after this many model calls.
-    pub max_steps: Option<NonZeroU64>,
-    /// Stop after this many uncached input and output tokens.
-    pub max_tokens: Option<NonZeroU64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Isolation {
-    None,
-    Worktree,
-}
-
 /// A request's key, and what tells a repeat from another request with that key.
 pub struct Idempotency {
     pub key: String,
     pub fingerprint: Vec<u8>,
 }
 
-impl TaskRequest {
-    pub(crate) fn idempotency(&self) -> Option<Idempotency> {
+pub trait Accept {
+    fn idempotency(&self) -> Option<Idempotency>;
+    async fn accept(self, shared: &Shared) -> Result<(Record, Brief), Failure>;
+    fn check_sizes(&self) -> Result<(), Failure>;
+}
+
+impl Accept for TaskRequest {
+    fn idempotency(&self) -> Option<Idempotency> {
         let key = self.idempotency_key.clone()?;
         // Only what was given counts, so that a later version with more arguments agrees.
         let mut given = serde_json::to_value(self).ok()?;
@@ -101,7 +47,7 @@ impl TaskRequest {
         Some(Idempotency { key, fingerprint: Sha256::digest(given.to_string()).to_vec() })
     }
 
-    pub(crate) async fn accept(self, shared: &Shared) -> Result<(Record, Brief), Failure> {
+    async fn accept(self, shared: &Shared) -> Result<(Record, Brief), Failure> {
         let Self { context, title, preset, model, session_id: named_session, .. } = self;
         let hosts = self.hosts.iter().filter(|host| !host.trim().is_empty()).map(|host| host.parse());
         let mut order = Order {
@@ -158,7 +104,13 @@ impl TaskRequest {
         if let Some(owner) = shared.owner_of(&order.cwd).filter(|_| order.isolated) {
             let (why, fix) =
                 ("it is a private copy already", "leave out isolation, or apply that task first");
-            return Err(Failure::new("invalid-argument", "cannot copy the worktree of", owner, why, fix));
+            return Err(Failure::new(
+                ErrorCode::InvalidArgument,
+                "cannot copy the worktree of",
+                owner,
+                why,
+                fix,
+            ));
         }
         shared.check_ceiling(order.sandbox)?;
         sandboxes::judge(shared, &order).await?;
@@ -178,7 +130,7 @@ impl TaskRequest {
         Ok((record, Brief { task: self.task, context }))
     }
 
-    pub(crate) fn check_sizes(&self) -> Result<(), Failure> {
+    fn check_sizes(&self) -> Result<(), Failure> {
         let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
         check_text("task", &self.task, size(&self.context))?;
         for (field, count, limit) in [
@@ -189,7 +141,7 @@ impl TaskRequest {
         ] {
             if count > limit {
                 return Err(Failure::new(
-                    "too-large",
+                    ErrorCode::TooLarge,
                     "too many",
                     field,
                     format_args!("the limit is {limit}"),
@@ -201,7 +153,7 @@ impl TaskRequest {
             self.checks.iter().find(|check| check.len() > MAX_CHECK_BYTES || check.contains('\0'))
         {
             return Err(Failure::new(
-                "invalid-argument",
+                ErrorCode::InvalidArgument,
                 "invalid check",
                 check,
                 "it holds a NUL or passes 64 KiB",
@@ -224,7 +176,13 @@ impl TaskRequest {
 /// Checks words for the agent, which are sent with `more_bytes` of others.
 pub(crate) fn check_text(field: &str, text: &str, more_bytes: usize) -> Result<(), Failure> {
     if text.trim().is_empty() {
-        return Err(Failure::new("empty-argument", "empty argument", field, "it is blank", "say what to do"));
+        return Err(Failure::new(
+            ErrorCode::EmptyArgument,
+            "empty argument",
+            field,
+            "it is blank",
+            "say what to do",
+        ));
     }
     let field = if more_bytes == 0 { field.to_owned() } else { format!("{field} with its context") };
     check_size(&field, text.len() + more_bytes, MAX_BRIEF_BYTES, "put long material in a file and name that")
@@ -235,7 +193,7 @@ fn check_size(field: &str, bytes: usize, limit: usize, fix: &str) -> Result<(), 
         return Ok(());
     }
     Err(Failure::new(
-        "too-large",
+        ErrorCode::TooLarge,
         "too large",
         field,
         format_args!("{bytes} bytes, and the limit is {limit}"),

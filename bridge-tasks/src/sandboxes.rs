@@ -7,38 +7,9 @@ use bridge_sandbox::{Error, Sandbox};
 
 use crate::{
     record::{Order, Record},
+    sandbox_failure,
     shared::{Shared, blocking},
 };
-
-const NO_SANDBOX_FIX: &str = "install bubblewrap, and let it use namespaces until `bwrap --ro-bind / / \
-    --unshare-net true` works: see docs/TROUBLESHOOTING.md for Ubuntu 24.04 and containers";
-
-/// A sandbox's error, with its code and the next step.
-pub fn sandbox_failure(error: Error) -> Failure {
-    match error {
-        Error::Unavailable(why) => {
-            Failure::new("no-sandbox", "cannot make", "a sandbox", why, NO_SANDBOX_FIX)
-        }
-        Error::Path { path, why } => {
-            let fix = "name another path; only the setting agent.read can open a sensitive one";
-            Failure::new("path-not-grantable", "cannot grant", path.display(), why, fix)
-        }
-        Error::Host { host, why } => Failure::new(
-            "host-not-grantable",
-            "cannot grant",
-            host,
-            why,
-            "correct hosts, or the setting agent.hosts",
-        ),
-        other => Failure::new(
-            "sandbox-failed",
-            "cannot use",
-            "the task's sandbox",
-            other,
-            "check the disk of the state folder",
-        ),
-    }
-}
 
 fn describe(shared: &Shared, order: &Order) -> bridge_sandbox::Task {
     bridge_sandbox::Task {

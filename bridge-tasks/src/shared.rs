@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use bridge_core::{Failure, Harness, SandboxMode, TaskId};
+use bridge_core::{ErrorCode, Failure, Harness, SandboxMode, TaskId};
 use bridge_fs_jail::Jail;
 use bridge_sandbox::Sandboxes;
 use bridge_sessions::History;
@@ -44,8 +44,9 @@ impl Shared {
         &self,
         work: impl Future<Output = Result<T, Failure>> + Send + 'static,
     ) -> Result<T, Failure> {
-        let failed =
-            |error| Failure::new("internal", "call failed", "in the bridge", error, "report this bug");
+        let failed = |error| {
+            Failure::new(ErrorCode::Internal, "call failed", "in the bridge", error, "report this bug")
+        };
         self.workers.spawn(work).await.map_err(failed)?
     }
 
@@ -90,7 +91,7 @@ impl Shared {
     ) -> Result<T, Failure> {
         let (folder, jail) = (self.folder_of(record), Arc::clone(&self.jail));
         let seen = blocking(move || look(&folder, &|path| jail.is_sensitive(path))).await;
-        seen.map_err(|error| error.about(what, record.order.folder()))
+        seen.map_err(|error| crate::failures::workdir_failure(error, what, record.order.folder()))
     }
 
     pub fn check_ceiling(&self, tier: SandboxMode) -> Result<(), Failure> {
@@ -99,14 +100,20 @@ impl Shared {
             return Ok(());
         }
         let why = format_args!("the setting maxSandbox is {ceiling}");
-        Err(Failure::new("sandbox-too-wide", "tier refused", tier, why, "use a narrower tier"))
+        Err(Failure::new(ErrorCode::SandboxTooWide, "tier refused", tier, why, "use a narrower tier"))
     }
 }
 
 /// Bounds a call to Harness that a caller waits for, since Harness can take minutes to install.
 pub async fn promptly<T>(call: impl Future<Output = bridge_core::harness::Result<T>>) -> Result<T, Failure> {
     let late = |_| {
-        Failure::new("harness-starting", "no answer from", "Harness", "it is not ready", "try again soon")
+        Failure::new(
+            ErrorCode::HarnessStarting,
+            "no answer from",
+            "Harness",
+            "it is not ready",
+            "try again soon",
+        )
     };
     Ok(tokio::time::timeout(Duration::from_secs(30), call).await.map_err(late)??)
 }

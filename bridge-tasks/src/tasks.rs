@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{Failure, Harness, TaskId, harness::HarnessMode};
+use bridge_core::{ErrorCode, Failure, Harness, TaskId, harness::HarnessMode};
 use bridge_fs_jail::{Folders, Jail};
 use bridge_sandbox::{Sandbox, Sandboxes};
 use bridge_sessions::History;
@@ -14,7 +14,7 @@ use crate::{
     board::Board,
     record::Record,
     relay,
-    request::{self, Idempotency},
+    request::{self, Accept, Idempotency},
     runner::{Control, Runner},
     sandboxes,
     shared::Shared,
@@ -120,7 +120,7 @@ impl Tasks {
             if tasks.load().queue_active >= limit {
                 let fix = "wait for a task to end, or raise the setting maxQueue";
                 return Err(Failure::new(
-                    "queue-full",
+                    ErrorCode::QueueFull,
                     "queue full",
                     limit,
                     "that many tasks are unfinished",
@@ -172,13 +172,13 @@ impl Tasks {
                 _ => {
                     let (why, fix) =
                         ("Harness has not confirmed it, but it may still arrive", "see the session's log");
-                    return Err(Failure::new("unconfirmed", "message unconfirmed", id, why, fix));
+                    return Err(Failure::new(ErrorCode::Unconfirmed, "message unconfirmed", id, why, fix));
                 }
             }
         }
         let why = format_args!("its status is {}", self.get(id)?.status.as_str());
         Err(Failure::new(
-            "not-running",
+            ErrorCode::NotRunning,
             "cannot steer",
             id,
             why,
@@ -214,7 +214,13 @@ impl Tasks {
         match self.shared.store.by_key(key)? {
             Some((id, earlier)) if earlier != *fingerprint => {
                 let why = format_args!("{id} was made with it from other arguments");
-                Err(Failure::new("idempotency-conflict", "idempotencyKey in use", key, why, "use a new one"))
+                Err(Failure::new(
+                    ErrorCode::IdempotencyConflict,
+                    "idempotencyKey in use",
+                    key,
+                    why,
+                    "use a new one",
+                ))
             }
             found => Ok(found.map(|(id, _)| id)),
         }

@@ -126,7 +126,12 @@ impl Turns {
             EventKind::TurnStart { .. } => (self.turn_open, self.turn_is_settled) = (true, false),
             EventKind::TurnEnd { .. } => self.turn_open = false,
             EventKind::InboxSpliced { target, start, removed, inserted, withdrawn } => {
-                self.splice(target, *start..start.saturating_add(*removed), inserted, *withdrawn);
+                self.splice(
+                    &target.to_string(),
+                    *start..start.saturating_add(*removed),
+                    inserted,
+                    *withdrawn,
+                );
             }
             EventKind::UserMessage { source, .. } if self.is_ours(source) => {
                 (self.prompted, self.turn_is_settled) = (true, true);
@@ -158,7 +163,7 @@ impl Turns {
                     self.interruptions += 1;
                 }
                 self.last_end = Some(reason.clone());
-                if let Some(account) = Account::find(&self.digest.text) {
+                if let Some(account) = crate::account::find(&self.digest.text) {
                     self.account = account;
                 }
             }
@@ -222,13 +227,19 @@ pub mod tests {
 
     fn source(request_id: &str) -> Source {
         let kind = if request_id == "job" { "tool-jobs" } else { "user" };
-        Source { kind: kind.into(), request_id: Some(request_id.into()), sender: None }
+        Source { kind: kind.to_owned().into(), request_id: Some(request_id.into()), sender: None }
     }
 
     fn splice(start: usize, removed: usize, inserted: Option<&str>) -> EventKind {
         let inserted =
             inserted.map(|id| InboxItem { id: id.into(), source: source(id) }).into_iter().collect();
-        EventKind::InboxSpliced { target: "next-turn".into(), start, removed, inserted, withdrawn: false }
+        EventKind::InboxSpliced {
+            target: bridge_core::InboxQueue::NextTurn,
+            start,
+            removed,
+            inserted,
+            withdrawn: false,
+        }
     }
 
     /// A turn that claims the first waiting message, and answers unless it is cut short first.

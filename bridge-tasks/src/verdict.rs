@@ -1,11 +1,11 @@
 //! Whether a quiet task is done. Only a completed turn with an answer is.
 
-use bridge_core::{Failure, TurnEnd};
+use bridge_core::{ErrorCode, Failure, TurnEnd};
 
 use crate::turns::Turns;
 
 /// The code of a task whose turn someone stopped in Harness itself.
-pub const STOPPED_IN_HARNESS: &str = "stopped-in-harness";
+pub const STOPPED_IN_HARNESS: ErrorCode = ErrorCode::StoppedInHarness;
 
 const CONTINUE: &str = "continue it with its sessionId";
 
@@ -14,37 +14,41 @@ pub fn judge(turns: &Turns) -> Result<(), Failure> {
         |code, how: &str, why: &str, fix: &str| Err(Failure::new(code, "the turn ended", how, why, fix));
     match &turns.last_end {
         Some(TurnEnd::Completed) if !turns.offshoots.awaited.is_empty() => {
-            ended("unfinished", "early", "the agent never heard back from its sub-agent", CONTINUE)
+            ended(ErrorCode::Unfinished, "early", "the agent never heard back from its sub-agent", CONTINUE)
         }
         Some(TurnEnd::Completed) if turns.offshoots.open_goal.is_some() => {
             let how = turns.offshoots.open_goal.as_deref().unwrap_or_default();
             ended(
-                "unfinished",
+                ErrorCode::Unfinished,
                 "early",
                 &format!("the agent did not complete the goal that it set: {how}"),
                 CONTINUE,
             )
         }
         Some(TurnEnd::Completed) if turns.prompted && turns.digest.answered => Ok(()),
-        Some(TurnEnd::Completed) => ended("empty-turn", "empty", "the model gave no answer", CONTINUE),
+        Some(TurnEnd::Completed) => {
+            ended(ErrorCode::EmptyTurn, "empty", "the model gave no answer", CONTINUE)
+        }
         Some(TurnEnd::MaxTokens) => {
-            ended("answer-cut", "cut", "the model reached its output limit", CONTINUE)
+            ended(ErrorCode::AnswerCut, "cut", "the model reached its output limit", CONTINUE)
         }
         Some(TurnEnd::Aborted) => {
             ended(STOPPED_IN_HARNESS, "aborted", "someone stopped it in Harness", CONTINUE)
         }
         Some(TurnEnd::Interrupted) => ended(
-            "interrupted",
+            ErrorCode::Interrupted,
             "interrupted",
             "Harness kept stopping",
             "see its log, then continue with the sessionId",
         ),
         Some(TurnEnd::Other(reason)) => {
-            ended("turn-failed", reason, "it did not complete", "see the session")
+            ended(ErrorCode::TurnFailed, reason, "it did not complete", "see the session")
         }
-        Some(TurnEnd::Error { code, status, message }) => Err(provider_failure(code, *status, message)),
+        Some(TurnEnd::Error(bridge_core::TurnError { code, status, message })) => {
+            Err(provider_failure(code, *status, message))
+        }
         None => ended(
-            "turn-failed",
+            ErrorCode::TurnFailed,
             "unstarted",
             "its prompt was taken out of the session's queue",
             "send it again",
@@ -61,12 +65,18 @@ fn provider_failure(code: &str, status: Option<u16>, message: &str) -> Failure {
         _ => "try again later",
     };
     let cause = status.map_or_else(|| code.to_owned(), |status| format!("{code}, HTTP {status}"));
-    Failure::new("provider-error", "the model failed", cause, message, fix)
+    Failure::new(ErrorCode::ProviderError, "the model failed", cause, message, fix)
 }
 
 pub fn missing_api_key() -> Failure {
     let fix = "set it in the environment and restart the bridge, or enter it in Harness's Web UI";
-    Failure::new("missing-api-key", "no API key", "DEEPSEEK_API_KEY", "Harness has none for its model", fix)
+    Failure::new(
+        ErrorCode::MissingApiKey,
+        "no API key",
+        "DEEPSEEK_API_KEY",
+        "Harness has none for its model",
+        fix,
+    )
 }
 
 #[cfg(test)]
@@ -77,17 +87,19 @@ mod tests {
     #[test]
     fn only_a_completed_turn_with_an_answer_is_done() {
         assert_eq!(judge(&one_turn("Done.", TurnEnd::Completed)), Ok(()));
-        let error = |code: &str| TurnEnd::Error { code: code.into(), status: None, message: "no".into() };
+        let error = |code: &str| {
+            TurnEnd::Error(bridge_core::TurnError { code: code.into(), status: None, message: "no".into() })
+        };
         for (answer, end, code) in [
             (" \n", TurnEnd::Completed, "empty-turn"),
             ("Done.", TurnEnd::MaxTokens, "answer-cut"),
-            ("Done.", TurnEnd::Aborted, STOPPED_IN_HARNESS),
+            ("Done.", TurnEnd::Aborted, "stopped-in-harness"),
             ("Done.", TurnEnd::Interrupted, "interrupted"),
             ("Done.", TurnEnd::Other("blocked".into()), "turn-failed"),
             ("Done.", error("SERVER"), "provider-error"),
             ("Done.", error("MISSING_CREDENTIAL"), "missing-api-key"),
         ] {
-            assert_eq!(judge(&one_turn(answer, end)).unwrap_err().code, code);
+            assert_eq!(judge(&one_turn(answer, end)).unwrap_err().code.to_string(), code);
         }
     }
 }

@@ -2,33 +2,9 @@
 
 use std::{collections::HashSet, path::Path, time::Duration};
 
-use bridge_core::{Failure, TaskId};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use bridge_core::{ErrorCode, Failure, TaskId};
 
-use crate::{Status, Task, Tasks};
-
-/// Whether a wait ends when an answer is needed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[schemars(inline, description = "")]
-#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
-pub enum OnApproval {
-    #[default]
-    Return,
-    Wait,
-}
-
-/// How many of the awaited tasks must have ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[schemars(inline, description = "")]
-#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
-pub enum Until {
-    Any,
-    #[default]
-    All,
-}
+use crate::{OnApproval, Status, Task, Tasks, Until};
 
 /// What ends a wait.
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,5 +129,11 @@ impl Tasks {
 }
 
 pub(crate) fn not_found(id: &TaskId) -> Failure {
-    Failure::new("task-not-found", "unknown task", id, "it never existed or has expired", "see task_list")
+    Failure::new(
+        ErrorCode::TaskNotFound,
+        "unknown task",
+        id,
+        "it never existed or has expired",
+        "see task_list",
+    )
 }

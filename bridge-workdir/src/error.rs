@@ -1,6 +1,4 @@
-use std::{io, path::Path};
-
-use bridge_core::Failure;
+use std::io;
 
 /// Why work on a task's folder failed.
 #[derive(Debug, thiserror::Error)]
@@ -23,18 +21,4 @@ pub enum Error {
     /// The system said no.
     #[error(transparent)]
     Io(#[from] io::Error),
-}
-
-impl Error {
-    /// The failure of `what`, such as "cannot undo in", for `folder`.
-    pub fn about(self, what: &str, folder: &Path) -> Failure {
-        let (code, fix) = match self {
-            Self::TooLarge(_) => ("folder-too-large", "list the bulk in .gitignore, or use a narrower cwd"),
-            Self::NoGit => ("git-missing", "install git and restart the bridge"),
-            Self::NoSnapshot => ("no-snapshot", "look at the folder itself"),
-            Self::WorktreeGone => ("worktree-gone", "discard the task with task_undo, and send it again"),
-            Self::Git(_) | Self::Io(_) => ("io-error", "check the folder and the disk"),
-        };
-        Failure::new(code, what, folder.display(), self, fix)
-    }
 }

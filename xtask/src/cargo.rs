@@ -40,7 +40,7 @@ pub fn build_bridge(profile: Profile) -> Result<PathBuf> {
         Profile::Debug => "dev",
         Profile::Release => "release",
     };
-    let output = cargo(&["build", "--locked", "--package", "bridge-bin", "--profile", profile])
+    let output = cargo(&["build", "--locked", "--package", "hermes-dsh-bridge", "--profile", profile])
         .arg("--message-format=json-render-diagnostics")
         .stderr(Stdio::inherit())
         .output()

@@ -11,9 +11,17 @@ use cargo_metadata::MetadataCommand;
 use crate::cargo::{ROOT, cargo};
 
 pub fn of_dependencies() -> Result<String> {
-    let tree =
-        cargo(&["tree", "--locked", "--package", "bridge-bin", "--edges", "normal", "--prefix", "none"])
-            .output()?;
+    let tree = cargo(&[
+        "tree",
+        "--locked",
+        "--package",
+        "hermes-dsh-bridge",
+        "--edges",
+        "normal",
+        "--prefix",
+        "none",
+    ])
+    .output()?;
     let tree = String::from_utf8(tree.stdout)?;
     let linked: HashSet<_> =
         tree.lines().map(|line| line.split(' ').take(2).collect::<Vec<_>>().join(" ")).collect();

@@ -28,8 +28,13 @@ const FILES: [&str; 8] = [
     "LICENSE-MIT",
     "docs",
 ];
-const LIBRARIES: [&str; 5] =
-    ["bridge-core", "bridge-fs-jail", "bridge-approvals", "bridge-sessions", "bridge-harness"];
+const LIBRARIES: [&str; 5] = [
+    "hermes-dsh-core",
+    "hermes-dsh-fs-jail",
+    "hermes-dsh-approvals",
+    "hermes-dsh-sessions",
+    "hermes-dsh-harness",
+];
 
 pub fn run() -> Result<()> {
     let (built, root, dist) =

@@ -1,6 +1,6 @@
 //! `approvals`, `approve` and `reject`.
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use serde_json::{Value, json};
 
 use super::{Outcome, exit_code, report};
@@ -39,7 +39,7 @@ pub async fn whole(client: &Client<'_>, approval: &Value) -> Result<Option<Value
         while offset.is_some() {
             let place = json!({"approvalId": approval["approvalId"], "argsOffset": offset});
             let page = match client.read("approval_list", place).await {
-                Err(failure) if failure.code == "not-pending" => return Ok(None),
+                Err(failure) if failure.code == ErrorCode::NotPending => return Ok(None),
                 page => page?,
             };
             text += &plain(&page["argsText"]);

@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, stdout};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use serde_json::{Map, Value, json};
 
 use super::{Outcome, exit_code, text_or_stdin};
@@ -21,7 +21,7 @@ pub async fn execute(args: Args, config: &Config, output: Output) -> Outcome {
     let text = text_or_stdin(args.arguments)?;
     let arguments: Map<String, Value> = serde_json::from_str(&text).map_err(|error| {
         let fix = r#"pass a JSON object in single quotes, such as '{"text":"hi"}'"#;
-        Failure::new("invalid-argument", "invalid arguments", &text, error, fix)
+        Failure::new(ErrorCode::InvalidArgument, "invalid arguments", &text, error, fix)
     })?;
     let client = Client::starting(config).await?;
     let reply = client.reply(&args.tool, arguments.into()).await.unwrap_or_else(|failure| json!(failure));

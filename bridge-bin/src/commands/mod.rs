@@ -22,7 +22,7 @@ pub mod wait;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use serde_json::json;
 use tokio::runtime::Builder;
 
@@ -102,7 +102,7 @@ fn folder(mut path: PathBuf) -> Result<String, Failure> {
     }
     path.into_os_string().into_string().map_err(|path| {
         Failure::new(
-            "invalid-argument",
+            ErrorCode::InvalidArgument,
             "invalid folder",
             path.display(),
             "its name is not UTF-8",
@@ -118,6 +118,6 @@ fn text_or_stdin(argument: String) -> Result<String, Failure> {
     }
     let input = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(std::io::stdin());
     std::io::read_to_string(input).map_err(|error| {
-        Failure::new("invalid-input", "cannot read", "standard input", error, "send UTF-8 text")
+        Failure::new(ErrorCode::InvalidInput, "cannot read", "standard input", error, "send UTF-8 text")
     })
 }

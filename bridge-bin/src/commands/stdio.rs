@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use futures::{
     StreamExt,
     future::{AbortHandle, abortable},
@@ -113,7 +113,13 @@ async fn relay(config: &Config, spare: &Spare, message: &Value) {
     let Err(error) = exchange(config, spare, message).await else { return };
     let failure = error.downcast::<Failure>().map(|failure| *failure).unwrap_or_else(|_| {
         let fix = "tasks are kept, so look in task_list before sending one again";
-        Failure::new("no-reply", "no reply from", "the bridge's server", "it stopped during the call", fix)
+        Failure::new(
+            ErrorCode::NoReply,
+            "no reply from",
+            "the bridge's server",
+            "it stopped during the call",
+            fix,
+        )
     });
     match message.get("id") {
         // As a result: some errors make Hermes run the call again, and three make it drop the tools.
@@ -174,7 +180,7 @@ async fn exchange(config: &Config, spare: &Spare, message: &Value) -> Result<(),
         Err(_) => {
             let why = String::from_utf8_lossy(&text);
             return Err(Failure::new(
-                "invalid-request",
+                ErrorCode::InvalidRequest,
                 "request refused",
                 reply.status(),
                 why,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use rustix::{
     io::Errno,
     process::{Signal, kill_process},
@@ -42,7 +42,7 @@ pub async fn end_server(config: &Config) -> Result<bool, Failure> {
     let Some(pid) = state.server_pid() else { return Ok(false) };
     let not_stopped = |why: &str| {
         Failure::new(
-            "not-stopped",
+            ErrorCode::NotStopped,
             "cannot stop the server",
             format_args!("pid {pid}"),
             why,

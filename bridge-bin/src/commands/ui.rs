@@ -1,6 +1,6 @@
 //! `ui`: the link to Harness's Web UI. Whoever has it controls Harness, so no tool gives it out.
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use serde_json::json;
 
 use super::{Outcome, exit_code};
@@ -19,7 +19,13 @@ pub async fn execute(config: &Config, output: Output) -> Outcome {
     };
     let link = link.ok_or_else(|| {
         let why = harness["error"].as_str().unwrap_or("it has just stopped");
-        Failure::new("harness-down", "no Web UI", "Harness is down", why, "see `hermes-dsh-bridge status`")
+        Failure::new(
+            ErrorCode::HarnessDown,
+            "no Web UI",
+            "Harness is down",
+            why,
+            "see `hermes-dsh-bridge status`",
+        )
     })?;
     output.show(&json!({"url": link}), |_| link.clone());
     Ok(exit_code(true))

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use bridge_harness::PluginConfig;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
@@ -83,7 +83,7 @@ fn read(file: impl Read, path: &Path, home: &Path) -> Result<Settings, Failure> 
     let mut decoded = DecodeReaderBytesBuilder::new().strip_bom(true).build(file);
     decoded.read_to_string(&mut text).map_err(|error| {
         Failure::new(
-            "invalid-settings",
+            ErrorCode::InvalidSettings,
             "cannot read the settings",
             path.display(),
             error,
@@ -112,7 +112,7 @@ fn without_plugin_frame(text: String) -> String {
 }
 
 fn invalid(place: impl Display, why: impl Display) -> Failure {
-    Failure::new("invalid-settings", "invalid setting", place, why, "correct the file")
+    Failure::new(ErrorCode::InvalidSettings, "invalid setting", place, why, "correct the file")
 }
 
 /// Of the file, this quotes only a key: the lines around a mistake may hold a secret.
@@ -123,7 +123,7 @@ fn explain(error: &serde_saphyr::Error, path: &Path, text: &str) -> Failure {
         serde_saphyr::Error::SerdeUnknownField { field, expected, .. } => {
             let nearest = bridge_mcp::nearest(field, expected.iter().copied()).unwrap_or_default();
             let fix = format!("the nearest known key is {nearest}");
-            Failure::new("invalid-settings", "unknown setting", field, place, fix)
+            Failure::new(ErrorCode::InvalidSettings, "unknown setting", field, place, fix)
         }
         error => {
             let why = UserMessageFormatter.format_message(error);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use etcetera::BaseStrategy;
 
 const APP: &str = "hermes-dsh-bridge";
@@ -23,7 +23,7 @@ pub struct Places {
 impl Places {
     pub fn find() -> Result<Self, Failure> {
         let base = etcetera::choose_base_strategy()
-            .map_err(|error| Failure::new("no-home", "no home folder", "$HOME", error, "set HOME"))?;
+            .map_err(|error| Failure::new(ErrorCode::NoHome, "no home folder", "$HOME", error, "set HOME"))?;
         let home = base.home_dir();
         Ok(Self {
             program: std::env::current_exe().map_err(crate::failure::system("finding this program"))?,

@@ -10,7 +10,7 @@ use super::{
     message::{Block, CallSource, Message, spoken, texts},
     stream::{Chunk, Counts, Stream, StreamEntry},
 };
-use crate::{EventKind, InboxItem, Source, StepId, TurnEnd};
+use crate::{ApprovalOutcome, EventKind, InboxItem, InboxQueue, Source, StepId, TurnEnd, TurnError};
 
 /// Reads the `data` of a row with this type and time.
 pub struct Data<'a>(pub &'a str, pub i64);
@@ -47,7 +47,7 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
             "step/end" => EventKind::StepEnd(StepId::deserialize(data)?),
             "llm/retry-started" => EventKind::RetryStarted(StepId::deserialize(data)?),
             "agent/inbox/spliced" => {
-                read!(target: String, start: usize, #[serde(default)] removed_count: usize,
+                read!(target: InboxQueue, start: usize, #[serde(default)] removed_count: usize,
                     #[serde(default)] inserted: Vec<InboxItem>, outcome: Option<IgnoredAny>);
                 let withdrawn = outcome.is_some();
                 EventKind::InboxSpliced { target, start, removed: removed_count, inserted, withdrawn }
@@ -123,7 +123,7 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
                 EventKind::ApprovalAsked { id, tool_name, call_id, reason }
             }
             "approval/decided" => {
-                read!(id: String, outcome: String);
+                read!(id: String, outcome: ApprovalOutcome);
                 EventKind::ApprovalDecided { id, outcome }
             }
             "job/registered" => {
@@ -144,9 +144,11 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
             }
             "goal/change" => {
                 read!(#[serde(default)] goal: serde_json::Value);
-                let [phase, reason] = [&goal["phase"], &goal["blockedReason"]["message"]]
-                    .map(|text| text.as_str().map(Into::into));
-                EventKind::Goal { phase, reason }
+                let phase = goal["phase"].as_str().filter(|phase| *phase != "complete");
+                let reason = goal["blockedReason"]["message"].as_str();
+                let unfinished =
+                    phase.map(|phase| reason.map_or_else(|| format!("it is {phase}"), Into::into));
+                EventKind::Goal { unfinished }
             }
             "command/run" => {
                 read!(name: String, args: Option<String>);
@@ -190,22 +192,14 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
 struct Reason {
     kind: String,
     #[serde(default)]
-    error: ProviderError,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ProviderError {
-    code: String,
-    status: Option<u16>,
-    message: String,
+    error: TurnError,
 }
 
 impl From<Reason> for TurnEnd {
-    fn from(Reason { kind, error: ProviderError { code, status, message } }: Reason) -> Self {
+    fn from(Reason { kind, error }: Reason) -> Self {
         match kind.as_str() {
             "completed" => Self::Completed,
-            "error" => Self::Error { code, status, message },
+            "error" => Self::Error(error),
             "max-tokens" => Self::MaxTokens,
             "aborted" => Self::Aborted,
             "interrupted" => Self::Interrupted,

@@ -128,7 +128,10 @@ async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
     let (state, server) = tokio::join!(harness.inspect(&session), start(&scratch, port));
     assert_eq!(state.unwrap().cwd, scratch.project("app"));
     let denied = unavailable(&*stranger()).await;
-    assert_eq!([&*unreachable.code, &*denied.code], ["harness-unreachable", "harness-login"]);
+    assert_eq!(
+        [unreachable.code.to_string(), denied.code.to_string()],
+        ["harness-unreachable", "harness-login"]
+    );
     assert!(!unreachable.error.contains(token) && !denied.error.contains(token));
 
     harness.stop().await;

@@ -62,7 +62,7 @@ async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
     assert_ne!(first, second);
     harness.stop().await;
     assert!(!is_running(second) && !is_running(daemon));
-    assert_eq!(unavailable(&*harness).await.code, "harness-stopped");
+    assert_eq!(unavailable(&*harness).await.code.to_string(), "harness-stopped");
     assert_eq!(within("the requests to end", requests.next()).await, None);
 }
 

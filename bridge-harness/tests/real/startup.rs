@@ -18,12 +18,12 @@ async fn a_failed_start_names_its_cause_and_the_next_call_tries_afresh() {
     let scratch = Scratch::new();
     let command = scratch.root().join("wrapper");
     let harness = Dsh::start(Connect::Managed(Launch { command: Some(command.clone()), ..launch(&scratch) }));
-    assert_eq!(unavailable(&*harness).await.code, "harness-not-found");
+    assert_eq!(unavailable(&*harness).await.code.to_string(), "harness-not-found");
 
     let dsh = format!("exec '{}' \"$@\"", install::harness().display());
     write_script(&scratch, &command, &format!("echo 'http://127.0.0.1/?token=s3cret'; {dsh} --no-such-flag"));
     let failure = unavailable(&*harness).await;
-    assert_eq!(failure.code, "harness-start-failed");
+    assert_eq!(failure.code.to_string(), "harness-start-failed");
     assert!(failure.error.contains("--no-such-flag") && !failure.error.contains("s3cret"), "{failure}");
     assert_eq!((harness.status().state, harness.status().error), (HarnessState::Down, Some(failure.error)));
 
@@ -39,16 +39,16 @@ async fn each_obstacle_to_installing_has_its_own_failure() {
     let mut bare = Launch { command: None, ..launch(&scratch) };
     bare.env.extend([("PATH".into(), bin.clone().into()), ("PIP_NO_INDEX".into(), "1".into())]);
     let forbidden = Dsh::start(Connect::Managed(bare.clone()));
-    assert_eq!(unavailable(&*forbidden).await.code, "harness-not-found");
+    assert_eq!(unavailable(&*forbidden).await.code.to_string(), "harness-not-found");
     forbidden.stop().await;
 
     bare.install = true;
     let harness = Dsh::start(Connect::Managed(bare.clone()));
-    assert_eq!(unavailable(&*harness).await.code, "python-missing");
+    assert_eq!(unavailable(&*harness).await.code.to_string(), "python-missing");
 
     write_script(&scratch, &bin.join("python3"), "echo 'ensurepip is not available'; exit 1");
     let failure = unavailable(&*harness).await;
-    assert!(failure.code == "venv-failed" && failure.error.contains("ensurepip"), "{failure}");
+    assert!(failure.code.to_string() == "venv-failed" && failure.error.contains("ensurepip"), "{failure}");
 
     write_script(
         &scratch,
@@ -56,7 +56,10 @@ async fn each_obstacle_to_installing_has_its_own_failure() {
         &format!("exec '{}' \"$@\"", install::harness().with_file_name("python3").display()),
     );
     let failure = unavailable(&*harness).await;
-    assert!(failure.code == "pip-failed" && failure.error.contains("No matching distribution"), "{failure}");
+    assert!(
+        failure.code.to_string() == "pip-failed" && failure.error.contains("No matching distribution"),
+        "{failure}"
+    );
     harness.stop().await;
 
     let pid_file = scratch.root().join("pid");

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
@@ -22,12 +22,16 @@ const MAX_TIME: Duration = Duration::from_secs(60);
 
 pub(super) fn too_large(size: impl Display) -> (StatusCode, Failure) {
     let size = format_args!("{size} bytes");
-    let failure = Failure::new("too-large", "request too large", size, "the limit is 32 MiB", "send less");
+    let failure =
+        Failure::new(ErrorCode::TooLarge, "request too large", size, "the limit is 32 MiB", "send less");
     (StatusCode::PAYLOAD_TOO_LARGE, failure)
 }
 
 fn incomplete(status: StatusCode, why: impl Display) -> (StatusCode, Failure) {
-    (status, Failure::new("incomplete-request", "incomplete request", "its body", why, "send it again"))
+    (
+        status,
+        Failure::new(ErrorCode::IncompleteRequest, "incomplete request", "its body", why, "send it again"),
+    )
 }
 
 /// The body, and the room that it takes.

@@ -1,6 +1,6 @@
 //! Bounds what JSON will cost before it is parsed: a parsed value can take a hundred times its text.
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 
 const MAX_VALUES: usize = 20_000;
 const MAX_DEPTH: usize = 64;
@@ -24,7 +24,7 @@ pub(crate) fn check(json: &[u8]) -> Result<(), Failure> {
             let (limit, unit) =
                 if depth > MAX_DEPTH { (MAX_DEPTH, "levels of nesting") } else { (MAX_VALUES, "values") };
             let why = format_args!("the limit is {limit} {unit}");
-            return Err(Failure::new("too-large", "request too large", "its JSON", why, "send less"));
+            return Err(Failure::new(ErrorCode::TooLarge, "request too large", "its JSON", why, "send less"));
         }
     }
     Ok(())

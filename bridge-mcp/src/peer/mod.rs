@@ -7,7 +7,7 @@ mod socket;
 
 use std::{io, sync::Arc, time::Duration};
 
-use bridge_core::{Failure, Harness, harness::HarnessMode};
+use bridge_core::{ErrorCode, Failure, Harness, harness::HarnessMode};
 use tokio::{
     net::{TcpStream, UnixStream},
     sync::Semaphore,
@@ -36,19 +36,19 @@ impl Peer {
         let (code, who, why, fix) = match self {
             Self::Outsider => return Ok(()),
             Self::Agent(pid) => (
-                "own-agent",
+                ErrorCode::OwnAgent,
                 format!("pid {pid}"),
                 "Harness or the bridge started it, and an agent may not direct its own bridge",
                 "call from Hermes or from a terminal of your own",
             ),
             Self::Gone => (
-                "peer-unknown",
+                ErrorCode::PeerUnknown,
                 "a local process".into(),
                 "it went away before it could be told from the agent's own",
                 "keep the connection open until the reply comes",
             ),
             Self::Unidentified => (
-                "peer-unknown",
+                ErrorCode::PeerUnknown,
                 "a local process".into(),
                 "the bridge cannot see it, so it may be the agent's own",
                 "connect directly from a process that the bridge can inspect, or as another user",

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{Failure, SessionId, harness::Reply, text};
+use bridge_core::{ErrorCode, Failure, SessionId, harness::Reply, text};
 use bridge_tasks::{Answered, Pending, PendingId, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -133,5 +133,5 @@ async fn receipt(
 
 fn not_pending(id: &str) -> Failure {
     let why = "it was answered elsewhere, withdrawn or timed out, or the id is unknown";
-    Failure::new("not-pending", "not pending", id, why, "see approval_list or task_result")
+    Failure::new(ErrorCode::NotPending, "not pending", id, why, "see approval_list or task_result")
 }

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, sync::Arc};
 
-use bridge_core::{Failure, TaskId};
+use bridge_core::{ErrorCode, Failure, TaskId};
 use bridge_fs_jail::names;
 use bridge_tasks::Moved;
 use bridge_workdir::{Outcome, Saved};
@@ -96,7 +96,7 @@ fn reply(id: &TaskId, moved: Moved, note: &str) -> Value {
         Moved::Files { outcome: Outcome::Conflicts(all), .. } => {
             let why = format_args!("{} paths conflict, so nothing was changed", all.len());
             let failure = Failure::new(
-                "conflicts",
+                ErrorCode::Conflicts,
                 "conflicts with",
                 id,
                 why,

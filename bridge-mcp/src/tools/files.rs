@@ -2,9 +2,9 @@
 
 use std::{fmt::Write as _, sync::Arc, time::SystemTime};
 
-use bridge_core::{Failure, text};
+use bridge_core::{ErrorCode, Failure, text};
 use bridge_fs_jail::{Entry, Jail, JailError, Kind, PageRequest, Position, WriteMode, names};
-use bridge_tasks::{LocalTime, refusal};
+use bridge_tasks::{LocalTime, jail_failure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -43,7 +43,7 @@ async fn in_jail<T: Send + 'static>(
     bridge: Arc<Bridge>,
     call: impl FnOnce(&Jail) -> Result<T, JailError> + Send + 'static,
 ) -> Result<T, Failure> {
-    blocking(move || call(bridge.tasks.jail())).await.map_err(refusal)
+    blocking(move || call(bridge.tasks.jail())).await.map_err(jail_failure)
 }
 
 fn time(moment: SystemTime) -> LocalTime {
@@ -70,7 +70,7 @@ async fn fs_read(bridge: Arc<Bridge>, call: Read) -> Result<Value, Failure> {
     let read = move |jail: &Jail| jail.read(&names::parse(&call.path), request);
     // A first page is little work, however large the file.
     let page = if (line, column) == (1, 1) {
-        read(bridge.tasks.jail()).map_err(refusal)
+        read(bridge.tasks.jail()).map_err(jail_failure)
     } else {
         in_jail(bridge, read).await
     }?;
@@ -139,7 +139,7 @@ struct Stat {
 }
 
 async fn fs_stat(bridge: Arc<Bridge>, call: Stat) -> Result<Value, Failure> {
-    let (path, found) = bridge.tasks.jail().stat(&names::parse(&call.path)).map_err(refusal)?;
+    let (path, found) = bridge.tasks.jail().stat(&names::parse(&call.path)).map_err(jail_failure)?;
     Ok(json!({
         "exists": found.is_some(),
         "path": names::show(&path),
@@ -170,7 +170,13 @@ async fn fs_write(bridge: Arc<Bridge>, Write { path, content, mode }: Write) -> 
     let bytes = content.len();
     if bytes > MAX_WRITE_BYTES {
         let why = format_args!("{bytes} bytes, and the limit is {MAX_WRITE_BYTES}");
-        return Err(Failure::new("too-large", "too large", "content", why, "write it in parts, with append"));
+        return Err(Failure::new(
+            ErrorCode::TooLarge,
+            "too large",
+            "content",
+            why,
+            "write it in parts, with append",
+        ));
     }
     let mode = match mode {
         None | Some(Mode::Overwrite) => WriteMode::Overwrite,

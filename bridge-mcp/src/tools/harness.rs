@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use bridge_core::{Failure, HarnessError, SessionId};
+use bridge_core::{ErrorCode, Failure, SessionId};
 use bridge_tasks::promptly;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -49,16 +49,9 @@ struct Rename {
 }
 
 async fn rename_session(bridge: Arc<Bridge>, Rename { session_id, title }: Rename) -> Result<Value, Failure> {
-    match promptly(async { Ok(bridge.harness.rename(&session_id, &title).await) }).await? {
-        Err(HarnessError::Refused { code, message, .. }) if code == "session/title-invalid" => {
-            Err(Failure::new("invalid-argument", "invalid argument", "title", message, "give a few words"))
-        }
-        stored => {
-            let title = stored?;
-            expect_all_of(&bridge, &session_id).await;
-            Ok(json!({"ok": true, "sessionId": session_id, "title": title}))
-        }
-    }
+    let title = promptly(bridge.harness.rename(&session_id, &title)).await?;
+    expect_all_of(&bridge, &session_id).await;
+    Ok(json!({"ok": true, "sessionId": session_id, "title": title}))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -72,12 +65,13 @@ struct Attach {
 async fn attach_session(bridge: Arc<Bridge>, Attach { session_id, path }: Attach) -> Result<Value, Failure> {
     let folders = bridge.tasks.folders();
     let cwd = promptly(bridge.harness.inspect(&session_id)).await?.cwd;
-    let folder = (folders.task_folder(Some(path.as_ref().unwrap_or(&cwd)))).map_err(bridge_tasks::refusal)?;
+    let folder =
+        (folders.task_folder(Some(path.as_ref().unwrap_or(&cwd)))).map_err(bridge_tasks::jail_failure)?;
     // Harness would refuse too, but only after it had made the workspace.
     if folder != folders.resolve(&cwd) {
         let why = format_args!("a session joins only the workspace of its own folder, {}", cwd.display());
         return Err(Failure::new(
-            "wrong-folder",
+            ErrorCode::WrongFolder,
             "cannot attach to",
             folder.display(),
             why,

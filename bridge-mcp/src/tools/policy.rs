@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bridge_core::{Failure, SandboxMode, SessionId};
+use bridge_core::{ErrorCode, Failure, SandboxMode, SessionId};
 use bridge_tasks::promptly;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,7 @@ async fn preset_set(bridge: Arc<Bridge>, call: PresetSet) -> Result<Value, Failu
     if call.scope.is_some_and(|given| given != scope) {
         let (why, fix) =
             ("the scope session needs a sessionId, and new-default takes none", "correct one of them");
-        return Err(Failure::new("invalid-argument", "invalid argument", "scope", why, fix));
+        return Err(Failure::new(ErrorCode::InvalidArgument, "invalid argument", "scope", why, fix));
     }
     bridge.tasks.set_preset(call.preset_id.clone(), call.session_id.as_ref()).await?;
     Ok(json!({"ok": true, "scope": scope, "preset": call.preset_id}))

@@ -80,6 +80,7 @@ fn read(history: &History, call: Read) -> Result<Value, Failure> {
     let read = |pivot, before, after| {
         history
             .transcript(&call.session_id, &filter, Window { pivot, before, after }, |event| row(event, skip))
+            .map_err(bridge_tasks::history_failure)
     };
     let Transcript { session, total, before, after } = match call.around_seq {
         Some(seq) => {
@@ -164,7 +165,7 @@ fn row(Event { seq, time: at, kind }: Event, skip: usize) -> Row {
     let plain = |text| (Value::Null, Some(("text", text)));
     let (details, long) = match kind {
         EventKind::UserMessage { source, text } if !source.is_prompt() => {
-            (json!({"source": source.kind}), Some(("text", text)))
+            (json!({"source": source.kind.to_string()}), Some(("text", text)))
         }
         EventKind::UserMessage { text, .. }
         | EventKind::AssistantMessage { text, .. }
@@ -172,8 +173,8 @@ fn row(Event { seq, time: at, kind }: Event, skip: usize) -> Row {
         | EventKind::Command { line: text }
         | EventKind::Title(text)
         | EventKind::ApprovalPolicy(text)
-        | EventKind::PresetSelected(text)
-        | EventKind::ApprovalDecided { outcome: text, .. } => plain(text),
+        | EventKind::PresetSelected(text) => plain(text),
+        EventKind::ApprovalDecided { outcome, .. } => plain(outcome.to_string()),
         EventKind::ToolCall { call_id, name, arguments }
         | EventKind::NestedCall { call_id, name, arguments } => {
             (json!({"name": name, "callId": call_id}), Some(("args", arguments)))
@@ -188,10 +189,7 @@ fn row(Event { seq, time: at, kind }: Event, skip: usize) -> Row {
         EventKind::TurnStart { turn } => (json!({"turn": turn}), None),
         EventKind::TurnEnd { turn, reason } => {
             let details = json!({"turn": turn, "reason": reason.name()});
-            (
-                details,
-                if let TurnEnd::Error { message, .. } = reason { Some(("text", message)) } else { None },
-            )
+            (details, if let TurnEnd::Error(error) = reason { Some(("text", error.message)) } else { None })
         }
         EventKind::StepStart(step) | EventKind::StepEnd(step) | EventKind::RetryStarted(step) => {
             (json!(step), None)

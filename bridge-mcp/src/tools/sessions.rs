@@ -2,9 +2,9 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use bridge_core::{Failure, SessionId, Stats, harness::HarnessState};
+use bridge_core::{ErrorCode, Failure, SessionId, Stats, harness::HarnessState};
 use bridge_sessions::{History, Hit, Part, Query, Scope, Summary};
-use bridge_tasks::LocalTime;
+use bridge_tasks::{LocalTime, history_failure};
 use jiff::{Span, Timestamp, Zoned, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -88,7 +88,7 @@ fn parse_since(text: &str) -> Result<Timestamp, Failure> {
     text.trim().parse().or_else(|_| local().or_else(|_| ago()).map(|moment| moment.timestamp())).map_err(
         |_| {
             let fix = "write it like 2026-05-01, 2026-05-01T09:00:00Z or 7d";
-            Failure::new("invalid-argument", "invalid since", text, "it is not a time", fix)
+            Failure::new(ErrorCode::InvalidArgument, "invalid since", text, "it is not a time", fix)
         },
     )
 }
@@ -164,7 +164,8 @@ async fn session_search(bridge: Arc<Bridge>, call: Search) -> Result<Reply, Fail
         In::Context => Part::Context,
     };
     let search = move |history: &History| {
-        let mut query = if call.regex { Query::regex(&call.query) } else { Query::literal(&call.query) }?;
+        let mut query = if call.regex { Query::regex(&call.query) } else { Query::literal(&call.query) }
+            .map_err(history_failure)?;
         if let Some(parts) = call.parts.filter(|parts| !parts.is_empty()) {
             query = query.within(parts.into_iter().map(part));
         }
@@ -200,7 +201,7 @@ async fn session_stats(bridge: Arc<Bridge>, Count { session_id, within }: Count)
     if within.cwd.is_some() || within.since.is_some() {
         if let Some(id) = session_id {
             let (why, fix) = ("cwd and since ask for totals over sessions", "leave out one or the other");
-            return Err(Failure::new("invalid-argument", "cannot also take sessionId", id, why, fix));
+            return Err(Failure::new(ErrorCode::InvalidArgument, "cannot also take sessionId", id, why, fix));
         }
         let scope = within.scope(&bridge)?;
         let totals = history(&bridge, move |history| history.totals(&scope)).await;
@@ -213,7 +214,7 @@ async fn session_stats(bridge: Arc<Bridge>, Count { session_id, within }: Count)
     };
     let id = session_id.map_or_else(last_tasks, |id| Ok(Some(id)))?.ok_or_else(|| {
         Failure::new(
-            "no-session",
+            ErrorCode::NoSession,
             "missing argument",
             "sessionId",
             "no task has run lately",
@@ -221,7 +222,7 @@ async fn session_stats(bridge: Arc<Bridge>, Count { session_id, within }: Count)
         )
     })?;
     expect_all_of(&bridge, &id).await;
-    let session = history(&bridge, move |history| history.session(&id)).await?;
+    let session = history(&bridge, move |history| history.session(&id)).await.map_err(history_failure)?;
     let head = json!({"sessionId": session.header.id, "damaged": unless_zero(session.damaged as usize)});
     Ok(merged(head, json!(Stats::from(session.counters()))))
 }

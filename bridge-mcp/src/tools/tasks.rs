@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use bridge_core::{Failure, TaskId, text};
+use bridge_core::{ErrorCode, Failure, TaskId, text};
 use bridge_tasks::{OnApproval, Status, Task, TaskRequest, Until, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -200,7 +200,7 @@ async fn task_cancel(bridge: Arc<Bridge>, call: TaskCancel) -> Result<Value, Fai
     let too_late = had_ended && !bridge.tasks.stop_background(&task.task_id).await?;
     let failure = too_late.then(|| {
         Failure::new(
-            "already-finished",
+            ErrorCode::AlreadyFinished,
             "nothing to cancel",
             &task.task_id,
             "it has ended",

@@ -37,7 +37,9 @@ pub(super) async fn task(bridge: &Bridge, id: TaskId, how: Wait, limit: Duration
     let Waited { tasks, attention: others } = wait(bridge, &[id], how, limit).await?;
     let mut reply = json!(tasks.first());
     reply["next"] = match tasks.first().map(|task| (task.status, &task.progress)) {
-        Some((_, Some(Progress::Waiting { waiting_for, up_to_caller: true }))) => waiting_for.as_str().into(),
+        Some((_, Some(progress @ Progress::Waiting { waiting_for }))) if progress.needs_apply() => {
+            waiting_for.as_str().into()
+        }
         Some((Status::NeedsInput, _)) => "approval_respond or question_respond, with waitMs".into(),
         Some((Status::Queued | Status::Running, _)) => "task_result, with waitMs".into(),
         _ if reply["worktree"].is_string() => {

@@ -20,9 +20,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-pub use self::pending::{Pending, PendingId};
 use self::trace::Outcome;
 use crate::{AUDIT, ApprovalsMode, shared::Shared};
+use crate::{Pending, PendingId};
 
 const AUDITED_ARGUMENTS_SIZE: usize = 8000;
 const RECENT_REQUESTS: usize = 256;

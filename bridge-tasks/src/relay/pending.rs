@@ -1,111 +1,54 @@
 //! An approval or question as callers see it.
 
-use std::sync::Arc;
-
+use bridge_api::{Elapsed, LocalTime, Pending, PendingId};
 use bridge_core::{
-    SandboxMode, SessionId, TaskId,
-    harness::{Ask, Question, Request},
+    SandboxMode, TaskId,
+    harness::{Ask, Request},
     text,
 };
 use jiff::Timestamp;
-use serde::Serialize;
 use serde_json::{Map, Value};
-
-use crate::task::{LocalTime, Since};
 
 const ARGUMENTS_SIZE: usize = 4000;
 const REASON_SIZE: usize = 600;
 
-/// Something that an agent waits for, with all that is needed to answer it.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Pending {
-    /// What to answer.
-    #[serde(flatten)]
-    pub id: PendingId,
-    /// The session that asks.
-    pub session_id: SessionId,
-    /// The task that asks, if it is one of the bridge's.
-    pub task_id: Option<TaskId>,
-    pub(super) tool_name: Option<String>,
-    /// The call's real arguments, from the session's log.
-    args: Option<Value>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    args_truncated: bool,
-    reason: Option<String>,
-    call_id: Option<String>,
-    /// What is asked, if this is not an approval.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub questions: Vec<Question>,
-    requested_at: LocalTime,
-    waited_ms: Since,
-    expires_at: Option<LocalTime>,
-    /// The call's arguments, as whole JSON text.
-    #[serde(skip)]
-    pub whole_args: Arc<str>,
-    /// The tier that an approval would let the call run in.
-    #[serde(skip)]
-    pub(crate) escalates_to: Option<SandboxMode>,
-}
-
-/// The id of an approval or of a question.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub enum PendingId {
-    /// For `approval_respond`.
-    #[serde(rename = "approvalId")]
-    Approval(String),
-    /// For `question_respond`.
-    #[serde(rename = "questionId")]
-    Question(String),
-}
-
-impl PendingId {
-    /// The id as text.
-    pub fn as_str(&self) -> &str {
-        let (Self::Approval(id) | Self::Question(id)) = self;
-        id
-    }
-}
-
-impl Pending {
-    pub(super) fn new(
-        request: &Request,
-        task_id: Option<TaskId>,
-        arguments: &str,
-        asked_at: Timestamp,
-        expires_at: Option<Timestamp>,
-    ) -> Self {
-        let mut pending = Self {
-            id: PendingId::Question(request.id.clone()),
-            session_id: request.session.clone(),
-            task_id,
-            tool_name: None,
-            args: None,
-            args_truncated: false,
-            reason: None,
-            call_id: None,
-            questions: Vec::new(),
-            requested_at: LocalTime(asked_at),
-            waited_ms: Since(asked_at),
-            expires_at: expires_at.map(LocalTime),
-            whole_args: arguments.into(),
-            escalates_to: None,
-        };
-        match &request.ask {
-            Ask::Questions(questions) => pending.questions.clone_from(questions),
-            Ask::Approval { tool_name, call_id, reason } => {
-                let fields = serde_json::from_str::<Map<_, _>>(arguments).unwrap_or_default();
-                pending.id = PendingId::Approval(request.id.clone());
-                pending.escalates_to = escalation(&fields, reason.as_deref());
-                pending.tool_name = Some(tool_name.clone());
-                pending.call_id.clone_from(call_id);
-                pending.reason = reason.as_deref().map(|reason| text::cut(reason, REASON_SIZE).into_owned());
-                let (args, cut) = fitted(fields, arguments);
-                (pending.args, pending.args_truncated) = (Some(args), cut);
-            }
+pub fn new(
+    request: &Request,
+    task_id: Option<TaskId>,
+    arguments: &str,
+    asked_at: Timestamp,
+    expires_at: Option<Timestamp>,
+) -> Pending {
+    let mut pending = Pending {
+        id: PendingId::Question(request.id.clone()),
+        session_id: request.session.clone(),
+        task_id,
+        tool_name: None,
+        args: None,
+        args_truncated: false,
+        reason: None,
+        call_id: None,
+        questions: Vec::new(),
+        requested_at: LocalTime(asked_at),
+        waited_ms: Elapsed(asked_at),
+        expires_at: expires_at.map(LocalTime),
+        whole_args: arguments.into(),
+        escalates_to: None,
+    };
+    match &request.ask {
+        Ask::Questions(questions) => pending.questions.clone_from(questions),
+        Ask::Approval { tool_name, call_id, reason } => {
+            let fields = serde_json::from_str::<Map<_, _>>(arguments).unwrap_or_default();
+            pending.id = PendingId::Approval(request.id.clone());
+            pending.escalates_to = escalation(&fields, reason.as_deref());
+            pending.tool_name = Some(tool_name.clone());
+            pending.call_id.clone_from(call_id);
+            pending.reason = reason.as_deref().map(|reason| text::cut(reason, REASON_SIZE).into_owned());
+            let (args, cut) = fitted(fields, arguments);
+            (pending.args, pending.args_truncated) = (Some(args), cut);
         }
-        pending
     }
+    pending
 }
 
 /// The wider of the tiers that the call's argument and Harness's own words name.
@@ -147,7 +90,7 @@ mod tests {
     fn shown(arguments: &Value, reason: &str) -> Pending {
         let ask = Ask::Approval { tool_name: "bash".into(), call_id: None, reason: Some(reason.into()) };
         let request = Request { id: "a".into(), session: "s".into(), ask };
-        Pending::new(&request, None, &arguments.to_string(), Timestamp::UNIX_EPOCH, None)
+        new(&request, None, &arguments.to_string(), Timestamp::UNIX_EPOCH, None)
     }
 
     #[test]

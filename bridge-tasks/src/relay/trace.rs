@@ -90,7 +90,7 @@ impl Trace {
         match (&self.key, &event.kind) {
             (_, EventKind::TurnEnd { .. }) => Some(Outcome::Withdrawn),
             (Key::Approval { id: asked }, EventKind::ApprovalDecided { id, outcome }) if id == asked => {
-                Some(match outcome.as_str() {
+                Some(match &*outcome.to_string() {
                     "allowed-once" => Outcome::Decided(Answer::Allow),
                     "rejected" => Outcome::Decided(Answer::Refuse),
                     _ => Outcome::Withdrawn,
@@ -156,7 +156,10 @@ mod tests {
             call_id: Some("c".into()),
             reason: None,
         };
-        let allowed = |id: &str| EventKind::ApprovalDecided { id: id.into(), outcome: "allowed-once".into() };
+        let allowed = |id: &str| EventKind::ApprovalDecided {
+            id: id.into(),
+            outcome: bridge_core::ApprovalOutcome::AllowedOnce,
+        };
         let events = [call("ls"), asked("1"), allowed("1"), call("rm"), asked("2")].map(event);
         let ask = Ask::Approval { tool_name: "bash".into(), call_id: Some("c".into()), reason: None };
 

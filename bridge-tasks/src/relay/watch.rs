@@ -10,10 +10,7 @@ use bridge_core::{
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
-use super::{
-    Pending,
-    trace::{Outcome, Trace},
-};
+use super::trace::{Outcome, Trace};
 use crate::{
     ApprovalsMode, Status,
     shared::Shared,
@@ -78,7 +75,7 @@ fn open(shared: &Arc<Shared>, request: &Request, task: Option<&TaskId>, trace: &
     let timeout = if kind == Kind::Approval { settings.approval_timeout } else { settings.question_timeout };
     let mut expires_at = task.map(|_| asked_at.checked_add(timeout).unwrap_or(Timestamp::MAX));
     let arguments = trace.arguments.as_deref().unwrap_or_default();
-    let detail = Pending::new(request, task.cloned(), arguments, asked_at, expires_at);
+    let detail = super::pending::new(request, task.cloned(), arguments, asked_at, expires_at);
     if settings.approvals == ApprovalsMode::Off || detail.escalates_to > Some(settings.max_sandbox) {
         expires_at = task.map(|_| Timestamp::UNIX_EPOCH);
     }

@@ -2,16 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{Failure, SandboxMode, harness::Delivery};
+use bridge_core::{ErrorCode, Failure, SandboxMode, harness::Delivery};
 use bridge_sandbox::{Ran, RefusedHost, Sandbox};
 
 use super::{Runner, Setback, line::Line};
 use crate::{
-    Check, bounds, prompt,
-    record::Order,
-    sandboxes::{self, sandbox_failure},
-    shared::blocking,
-    turns::REPAIR_MARK,
+    Check, bounds, prompt, record::Order, sandbox_failure, sandboxes, shared::blocking, turns::REPAIR_MARK,
     verdict,
 };
 
@@ -83,7 +79,7 @@ impl Runner {
         } else {
             "see checks, then continue with the sessionId".to_owned()
         };
-        Err(Failure::new("check-failed", "check failed", &failed.command, why, fix))
+        Err(Failure::new(ErrorCode::CheckFailed, "check failed", &failed.command, why, fix))
     }
 }
 

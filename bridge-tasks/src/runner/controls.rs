@@ -2,19 +2,14 @@
 
 use std::{collections::VecDeque, future::pending, time::Duration};
 
-use bridge_core::{Event, EventKind, Failure, SandboxMode};
+use bridge_core::{ErrorCode, Event, EventKind, Failure, SandboxMode};
 use jiff::Timestamp;
 use tokio::{sync::oneshot, time::Instant};
 
-use crate::{
-    board::Link,
-    record::Budget,
-    task::{Activity, Since},
-    turns::Turns,
-};
+use crate::{Activity, board::Link, record::Budget, turns::Turns};
 
 /// The code of a task that `task_cancel` stopped.
-pub const CANCELLED: &str = "cancelled";
+pub const CANCELLED: ErrorCode = ErrorCode::Cancelled;
 
 pub enum Control {
     Start,
@@ -114,7 +109,7 @@ impl Controls {
             (counters.steps, counters.usage.input_tokens.saturating_add(counters.usage.output_tokens));
         let tool =
             turns.digest.calls.back().filter(|call| call.result.is_none()).map(|call| call.name.clone());
-        let idle_ms = Since(Timestamp::from_millisecond(event.time).unwrap_or_default());
+        let idle_ms = bridge_api::Elapsed(Timestamp::from_millisecond(event.time).unwrap_or_default());
         *self.link.activity.lock() = Some(Activity { steps, tokens, tool, idle_ms });
 
         let new_step = matches!(event.kind, EventKind::StepStart(_));
@@ -130,7 +125,7 @@ impl Controls {
     /// Shows in the progress that the bridge is running a check.
     pub fn show_check(&self) {
         if let Some(activity) = &mut *self.link.activity.lock() {
-            (activity.tool, activity.idle_ms) = (Some("check".into()), Since(Timestamp::now()));
+            (activity.tool, activity.idle_ms) = (Some("check".into()), bridge_api::Elapsed(Timestamp::now()));
         }
     }
 
@@ -150,6 +145,7 @@ impl Controls {
     fn spent(&mut self, budget: &str, limit: u64) {
         let (why, fix) =
             (format!("the limit was {limit}"), "continue with the sessionId and a larger budget");
-        self.stop.get_or_insert_with(|| Failure::new("budget-spent", "budget spent", budget, why, fix));
+        self.stop
+            .get_or_insert_with(|| Failure::new(ErrorCode::BudgetSpent, "budget spent", budget, why, fix));
     }
 }

@@ -1,6 +1,6 @@
 //! `after`: waiting for the tasks that this one builds on.
 
-use bridge_core::{Failure, TaskId};
+use bridge_core::{ErrorCode, Failure, TaskId};
 
 use super::Runner;
 use crate::{
@@ -54,7 +54,7 @@ fn gate(shared: &Shared, id: &TaskId, waiter: &Record) -> Result<Gate, Failure> 
     }
     let failed = |why: &str| {
         Failure::new(
-            "dependency-failed",
+            ErrorCode::DependencyFailed,
             "cannot start after",
             id,
             why,

@@ -18,13 +18,15 @@ impl Runner {
             let worktree = folder.worktree();
             blocking(move || folder.begin_in_worktree())
                 .await
-                .map_err(|error| error.about("cannot copy", cwd))?;
+                .map_err(|error| crate::failures::workdir_failure(error, "cannot copy", cwd))?;
             self.shared.board.move_claim(&self.record.id, worktree.clone());
             (self.record.order.worktree, self.record.work) = (Some(worktree), Work::InWorktree);
         } else {
             let taken = blocking(move || folder.begin()).await;
-            self.record.work = taken
-                .map_or_else(|error| Work::Unseen(error.about("cannot snapshot", cwd)), |()| Work::InPlace);
+            self.record.work = taken.map_or_else(
+                |error| Work::Unseen(crate::failures::workdir_failure(error, "cannot snapshot", cwd)),
+                |()| Work::InPlace,
+            );
         }
         Ok(())
     }
@@ -50,7 +52,7 @@ impl Runner {
         let denied = self.turns.denied.list(self.shared.settings.approval_timeout);
         let mut evidence = Evidence {
             checks: std::mem::take(&mut self.checks),
-            refused: denied.chain(findings.refused_hosts.into_iter().map(Into::into)).collect(),
+            refused: denied.chain(findings.refused_hosts.into_iter().map(crate::refusals::host)).collect(),
             background: self.left_running(findings.background),
             disarmed: findings.disarmed,
             discarded: findings.discarded,

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 pub use self::controls::Control;
 use self::controls::Controls;
 use crate::{
-    Check, Report, Status,
+    Check, Status,
     board::Link,
     record::{End, Record, Seat, Work},
     sandboxes,
@@ -137,8 +137,8 @@ impl Runner {
             outcome.and_then(|()| self.verdict(&findings.as_ref().map_err(Clone::clone)?.refused_hosts));
         let mut evidence = self.gather_evidence(findings.unwrap_or_default()).await;
         let Self { shared, mut record, sandbox, turns, background, .. } = self;
-        let code = outcome.as_ref().err().map(|failure| failure.code.clone());
-        let status = match code.as_deref() {
+        let code = outcome.as_ref().err().map(|failure| failure.code);
+        let status = match code {
             None => Status::Done,
             Some(controls::CANCELLED | verdict::STOPPED_IN_HARNESS) => Status::Cancelled,
             Some(_) => Status::Error,
@@ -146,7 +146,8 @@ impl Runner {
         record.end = Some(End { at: Timestamp::now(), status, failure: outcome.err() });
         let scheduled = turns.offshoots.scheduled;
         evidence.background.extend(scheduled.then(|| SCHEDULED.to_owned().into()));
-        let report = record.seat.as_ref().map(|seat| Report::new(seat.session.clone(), &turns, evidence));
+        let report =
+            record.seat.as_ref().map(|seat| crate::report::report(seat.session.clone(), &turns, evidence));
         let fate = record.seat.clone().map(|Seat { session, pool_key, .. }| match pool_key {
             _ if scheduled || !background.is_empty() => Fate::Watched(Stray { session, scheduled }),
             Some(key) if status == Status::Done && !turns.shared => {
@@ -165,7 +166,7 @@ impl Runner {
             tracing::error!(task = %record.id, %failure, "cannot store the result; trying again");
             tokio::time::sleep(STORE_RETRY).await;
         }
-        tracing::info!(task = %record.id, status = status.as_str(), code, "task ended");
+        tracing::info!(task = %record.id, status = status.as_str(), ?code, "task ended");
         sandboxes::release(&sandbox).await;
         // An unchanged worktree must be gone by the time that the caller hears so. Else this is two unlinks.
         if record.work != Work::InWorktree {

@@ -6,7 +6,7 @@ mod tasks;
 
 use std::{path::Path, sync::Arc};
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Row, Transaction};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
@@ -26,7 +26,7 @@ pub struct Store {
 impl Store {
     pub fn open(path: &Path) -> Result<Self, Failure> {
         let unusable = |why: &dyn std::fmt::Display, fix| {
-            Failure::new("store-failed", "cannot open the task store", path.display(), why, fix)
+            Failure::new(ErrorCode::StoreFailed, "cannot open the task store", path.display(), why, fix)
         };
         let failed = |error: rusqlite::Error| {
             unusable(&error, "check the disk, or move the file away to start afresh")
@@ -90,7 +90,7 @@ fn run(db: &Connection, sql: &str, values: impl rusqlite::Params) -> rusqlite::R
 
 fn failure(cause: impl std::fmt::Display) -> Failure {
     Failure::new(
-        "store-failed",
+        ErrorCode::StoreFailed,
         "the task store failed",
         "tasks.db",
         cause,

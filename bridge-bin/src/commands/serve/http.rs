@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use bridge_mcp::Access;
 use tokio::net::TcpListener;
 
@@ -60,7 +60,13 @@ fn cannot_listen(settings: &Settings, error: &io::Error) -> Failure {
     let address = format!("{}:{}", settings.host, settings.port);
     if error.kind() == io::ErrorKind::AddrInUse {
         let fix = "stop that program, or choose another port in the settings or with `serve --port`";
-        return Failure::new("port-in-use", "port in use", address, "another program listens there", fix);
+        return Failure::new(
+            ErrorCode::PortInUse,
+            "port in use",
+            address,
+            "another program listens there",
+            fix,
+        );
     }
-    Failure::new("cannot-listen", "cannot listen", address, error, "check the settings host and port")
+    Failure::new(ErrorCode::CannotListen, "cannot listen", address, error, "check the settings host and port")
 }

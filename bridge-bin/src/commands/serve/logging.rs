@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -28,7 +28,13 @@ pub fn start(state: StateDir) -> Result<(), Failure> {
     // rmcp logs whole requests, and the audit record holds commands, so they stay off unless asked for by name.
     let filter: Targets =
         format!("rmcp=off,{}=off,{wanted}", bridge_tasks::AUDIT).parse().map_err(|error| {
-            Failure::new("invalid-settings", "invalid RUST_LOG", wanted, error, "use a level, such as debug")
+            Failure::new(
+                ErrorCode::InvalidSettings,
+                "invalid RUST_LOG",
+                wanted,
+                error,
+                "use a level, such as debug",
+            )
         })?;
     let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let lines = if wants_colour(stderr()) { lines } else { lines.with_ansi(false) };

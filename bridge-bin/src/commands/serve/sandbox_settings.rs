@@ -60,7 +60,7 @@ pub fn settings(config: &Config, hidden_env: &[String], port: Option<u16>) -> br
 /// Refuses settings that name a path which cannot be used.
 pub fn open(config: &Config, hidden_env: &[String], port: Option<u16>) -> Result<Sandboxes, Failure> {
     let settings = settings(config, hidden_env, port);
-    let jail = settings.jail.build().map_err(bridge_tasks::refusal)?;
+    let jail = settings.jail.build().map_err(bridge_tasks::jail_failure)?;
     Sandboxes::new(config.plugin().sandboxes.into(), settings, jail).map_err(sandbox_failure)
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bridge_core::{Failure, Harness};
+use bridge_core::{ErrorCode, Failure, Harness};
 use bridge_harness::{Connect, Launch};
 use bridge_mcp::Bridge;
 use bridge_sandbox::Sandboxes;
@@ -132,6 +132,12 @@ fn shown_settings(config: &Config) -> Result<serde_json::Value, Failure> {
     settings.state_dir = Some(config.state_dir().into());
     settings.harness.home = Some(config.harness_home().into());
     serde_json::to_value(settings).map_err(|error| {
-        Failure::new("invalid-settings", "invalid setting", "a folder", error, "choose one with a UTF-8 name")
+        Failure::new(
+            ErrorCode::InvalidSettings,
+            "invalid setting",
+            "a folder",
+            error,
+            "choose one with a UTF-8 name",
+        )
     })
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use serde_json::{Map, Value};
 
 use super::edit::Edit;
@@ -115,7 +115,7 @@ impl CarryOver {
             Some(error) => format!("get Harness running, and run this command again. {error}"),
             None => format!("{}, and run this command again", steps.join(", ")),
         };
-        Err(Failure::new("not-carried-over", "cannot carry over", what, why, fix))
+        Err(Failure::new(ErrorCode::NotCarriedOver, "cannot carry over", what, why, fix))
     }
 
     fn missing_settings(&self, wanted: &Map<String, Value>, status: &Value) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bridge_core::Failure;
+use bridge_core::{ErrorCode, Failure};
 use serde_json::{Value, json};
 
 use super::{PLACE_VARIABLES, edit::Edit, own_command, place_variables, systemd, yaml};
@@ -32,7 +32,13 @@ pub fn url(config: &Config) -> Result<String, Failure> {
     let settings = &config.settings;
     if !settings.http || settings.port == 0 {
         let fix = "set a fixed port in the settings, or leave out --http";
-        return Err(Failure::new("no-port", "cannot connect over", "HTTP", "the settings name no port", fix));
+        return Err(Failure::new(
+            ErrorCode::NoPort,
+            "cannot connect over",
+            "HTTP",
+            "the settings name no port",
+            fix,
+        ));
     }
     let host = match settings.host.trim_matches(['[', ']']) {
         "0.0.0.0" => "127.0.0.1".to_owned(),
@@ -72,7 +78,7 @@ pub fn edits(config: &Config, http: bool, print: bool) -> Result<Vec<Edit>, Fail
     let path = config_file(config);
     let refused = |why| {
         let fix = "correct it, or paste in by hand what `setup hermes --print` shows";
-        Failure::new("hermes-config", "cannot edit", path.display(), why, fix)
+        Failure::new(ErrorCode::HermesConfig, "cannot edit", path.display(), why, fix)
     };
     let shown = yaml::with_entry("", &connection).map_err(refused)?;
     edits.push(Edit::new(path.clone(), shown, |old| {

@@ -8,7 +8,7 @@ mod yaml;
 
 use std::path::Path;
 
-use bridge_core::{Failure, SandboxMode};
+use bridge_core::{ErrorCode, Failure, SandboxMode};
 use serde_json::{Value, json};
 
 use self::{carry_over::CarryOver, edit::Edit};
@@ -151,8 +151,15 @@ fn keep_variables(config: &Config, carry_over: Option<&CarryOver>) -> Result<Edi
 /// The command line that runs this binary with these settings, from any folder.
 fn own_command(config: &Config, subcommand: &str) -> Result<Vec<String>, Failure> {
     let text = |path: &Path| {
-        let refused =
-            || Failure::new("invalid-path", "cannot use", path.display(), "its name is not UTF-8", "move it");
+        let refused = || {
+            Failure::new(
+                ErrorCode::InvalidPath,
+                "cannot use",
+                path.display(),
+                "its name is not UTF-8",
+                "move it",
+            )
+        };
         path.to_str().map(str::to_owned).ok_or_else(refused)
     };
     let mut words = vec![text(&config.places.program)?, subcommand.into()];

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
-use bridge_core::{Failure, SessionId, TaskId};
-use jiff::{Timestamp, fmt::temporal::DateTimePrinter, tz::TimeZone};
-use serde::{Deserialize, Serialize, Serializer};
+use bridge_core::{SessionId, TaskId};
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
-use crate::{Pending, Report, record::Record};
+use crate::{Elapsed, Failure, LocalTime, Pending, Report};
+
+/// How [`Progress::Waiting`] begins for a task that can start only once another's worktree is applied.
+const WAITING_FOR_APPLY: &str = "task_apply of ";
 
 /// Where a task stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,23 +64,33 @@ impl schemars::JsonSchema for Status {
 }
 
 /// What an unfinished task is doing.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
 pub enum Progress {
     /// Its agent has not begun.
     Waiting {
         /// The cause, in words.
         waiting_for: String,
-        /// Whether only the caller can bring that about.
-        #[serde(skip)]
-        up_to_caller: bool,
     },
     /// Its agent has begun.
     Working(Activity),
 }
 
+impl Progress {
+    /// The progress of a task that can start only once the worktree of `task` is applied.
+    pub fn waiting_for_apply(task: &TaskId) -> Self {
+        Self::Waiting { waiting_for: format!("{WAITING_FOR_APPLY}{task}") }
+    }
+
+    /// Whether the task waits for an apply, which only the caller can bring about.
+    pub fn needs_apply(&self) -> bool {
+        matches!(self, Self::Waiting { waiting_for } if waiting_for.starts_with(WAITING_FOR_APPLY))
+    }
+}
+
 /// What a task's agent has done so far.
-#[derive(Clone, Debug, Serialize)]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Activity {
     /// Steps that have ended.
@@ -87,11 +100,12 @@ pub struct Activity {
     /// The tool that is running.
     pub tool: Option<String>,
     /// The time since the last event.
-    pub idle_ms: Since,
+    pub idle_ms: Elapsed,
 }
 
 /// A task, with its fields in order of importance.
-#[derive(Clone, Debug, Serialize)]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     /// Its id.
@@ -102,7 +116,7 @@ pub struct Task {
     #[serde(flatten)]
     pub failure: Option<Failure>,
     /// What it waits for, while it needs input.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending: Vec<Pending>,
     /// What it is doing, until it has ended.
     pub progress: Option<Progress>,
@@ -121,46 +135,4 @@ pub struct Task {
     pub finished_at: Option<LocalTime>,
     /// What it did, once it has ended. A task that failed keeps what there was.
     pub result: Option<Report>,
-}
-
-impl From<&Record> for Task {
-    fn from(record: &Record) -> Self {
-        Self {
-            task_id: record.id.clone(),
-            status: record.status(),
-            failure: record.end.as_ref().and_then(|end| end.failure.clone()),
-            session_id: record.session().cloned(),
-            cwd: record.order.cwd.clone(),
-            created_at: LocalTime(record.created_at),
-            finished_at: record.end.as_ref().map(|end| LocalTime(end.at)),
-            result: None,
-            worktree: record.live_worktree().cloned(),
-            pending: Vec::new(),
-            progress: None,
-            title: record.title.clone(),
-        }
-    }
-}
-
-/// A moment that is shown in RFC 3339 with the local offset.
-#[derive(Clone, Copy, Debug)]
-pub struct LocalTime(pub Timestamp);
-
-impl Serialize for LocalTime {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let (mut text, offset) = (String::with_capacity(32), TimeZone::system().to_offset(self.0));
-        let printed =
-            DateTimePrinter::new().precision(Some(0)).print_timestamp_with_offset(&self.0, offset, &mut text);
-        printed.map_err(serde::ser::Error::custom).and_then(|()| out.serialize_str(&text))
-    }
-}
-
-/// A moment that is shown as the milliseconds that have passed since.
-#[derive(Clone, Copy, Debug)]
-pub struct Since(pub Timestamp);
-
-impl Serialize for Since {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.serialize_i64((Timestamp::now().as_millisecond() - self.0.as_millisecond()).max(0))
-    }
 }

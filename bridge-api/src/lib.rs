@@ -1,0 +1,21 @@
+//! The typed requests, replies and task events that the server and its clients share.
+//!
+//! Each type's JSON is the contract with callers, and its doc comments are what a model reads in the tool list.
+//! Nothing here knows how a task is stored, or how a call travels.
+
+mod pending;
+mod policy;
+mod report;
+mod request;
+mod task;
+mod time;
+
+pub use bridge_core::{ErrorCode, Failure};
+pub use pending::{ApprovalsMode, Pending, PendingId};
+pub use policy::{Policy, PolicySource};
+pub use report::{
+    AgentSummary, Background, ChangedFile, Check, FileStatus, Refused, RefusedKind, Report, ToolCall,
+};
+pub use request::{Isolation, OnApproval, TaskRequest, Until};
+pub use task::{Activity, Progress, Status, Task};
+pub use time::{Elapsed, LocalTime};

@@ -1,0 +1,91 @@
+//! What a caller asks of a task.
+
+use std::{num::NonZeroU64, path::PathBuf};
+
+use bridge_core::{SandboxMode, SessionId, TaskId};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A coding task.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskRequest {
+    /// What to do, and how to tell that it is done.
+    pub task: String,
+    /// Facts from your memory that the agent needs. It sees nothing else of yours.
+    pub context: Option<String>,
+    /// The project folder. Must exist.
+    pub cwd: Option<PathBuf>,
+    /// Continue this session, in its folder and tier.
+    pub session_id: Option<SessionId>,
+    /// A name for the task and its session.
+    pub title: Option<String>,
+    /// Agent preset.
+    pub preset: Option<String>,
+    /// Where the agent may write without approval.
+    pub sandbox: Option<SandboxMode>,
+    /// More files and folders that it may read, beyond its repository.
+    #[serde(default)]
+    pub read: Vec<PathBuf>,
+    /// More hosts, beyond package registries: name, *.name, localhost:5432 or *.
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    /// The `PATH` of the command line that sends the task. It is no argument, since it opens folders.
+    #[serde(skip)]
+    pub caller_path: Option<String>,
+    /// provider/model, or a model id.
+    pub model: Option<String>,
+    /// Start a new session. By default the folder's last one is reused.
+    #[serde(default)]
+    pub fresh: bool,
+    /// Shell commands that the bridge runs afterwards. The task is done only if all pass.
+    #[serde(default)]
+    pub checks: Vec<String>,
+    /// How often a failed check goes back to the agent. Default 0.
+    pub max_repairs: Option<u8>,
+    /// worktree: work in a private copy, beside other tasks, until task_apply.
+    pub isolation: Option<Isolation>,
+    /// Task ids that must be done, and applied, first. Their summaries join the context.
+    #[serde(default)]
+    pub after: Vec<TaskId>,
+    /// The same key and arguments give the same task, so a retry is safe.
+    pub idempotency_key: Option<String>,
+    /// Stop after this long. Default 2 hours.
+    pub timeout_ms: Option<NonZeroU64>,
+    /// Stop after this many model calls.
+    pub max_steps: Option<NonZeroU64>,
+    /// Stop after this many uncached input and output tokens.
+    pub max_tokens: Option<NonZeroU64>,
+}
+
+/// Where a task works: in its folder, or in a private copy of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline, description = "")]
+#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
+pub enum Isolation {
+    None,
+    Worktree,
+}
+
+/// Whether a wait ends when an answer is needed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline, description = "")]
+#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
+pub enum OnApproval {
+    #[default]
+    Return,
+    Wait,
+}
+
+/// How many of the awaited tasks must have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline, description = "")]
+#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
+pub enum Until {
+    Any,
+    #[default]
+    All,
+}
