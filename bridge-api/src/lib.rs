@@ -9,6 +9,7 @@ mod report;
 mod request;
 mod task;
 mod time;
+pub mod tools;
 
 pub use bridge_core::{ErrorCode, Failure};
 pub use pending::{ApprovalsMode, Pending, PendingId};

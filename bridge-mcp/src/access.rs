@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 
-use bridge_core::{ErrorCode, Failure};
+use bridge_api::{ErrorCode, Failure};
 use http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
+
+use crate::refusal::Refusal;
 
 /// What a request on the TCP port must show. Loopback hosts and origins are always allowed.
 pub struct Access {
@@ -18,10 +20,11 @@ pub struct Access {
 }
 
 impl Access {
-    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), (StatusCode, Failure)> {
+    pub(crate) fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
         let foreign = |code, what, value: &str, setting| {
             let fix = format!("if it is yours, add it to {setting} in the bridge's settings");
-            Err((StatusCode::FORBIDDEN, Failure::new(code, what, value, "it is not loopback", fix)))
+            let failure = Failure::new(code, what, value, "it is not loopback", fix);
+            Err(Refusal { status: StatusCode::FORBIDDEN, failure })
         };
         let host = headers.get(header::HOST).map_or("", as_text);
         if !self.allows_host(host) {
@@ -39,7 +42,7 @@ impl Access {
         let fix = "send `Bearer` and the authToken setting, or else the file `token` in the state folder";
         let failure =
             Failure::new(ErrorCode::Unauthorized, "not authorized", "the Authorization header", why, fix);
-        Err((StatusCode::UNAUTHORIZED, failure))
+        Err(Refusal { status: StatusCode::UNAUTHORIZED, failure })
     }
 
     fn accepts(&self, credentials: &str) -> bool {

@@ -4,8 +4,11 @@
 
 use std::fmt::Display;
 
-use bridge_core::{ErrorCode, Failure, text};
+use bridge_api::{ErrorCode, Failure};
+use bridge_core::text;
 use serde_json::{Map, Number, Value};
+
+use crate::json_limits;
 
 type Object = Map<String, Value>;
 
@@ -33,22 +36,22 @@ pub(crate) fn remove_unknown(arguments: &mut Object, schema: &Object) -> Vec<Str
     unknown
 }
 
-/// Drops what stands for "not given" and gives each value its schema's type. `at` leads the names in messages.
-pub(crate) fn conform(arguments: &mut Object, schema: &Object, at: &str) -> Result<(), Failure> {
+/// Drops what stands for "not given" and gives each value its schema's type. In messages, each name follows `prefix`.
+pub(crate) fn conform(arguments: &mut Object, schema: &Object, prefix: &str) -> Result<(), Failure> {
     // Models often fill an argument that they mean to leave out with "".
     let is_required = |name: &str| list(schema, "required").iter().any(|required| required == name);
     let is_blank = |value: &Value| value.as_str().is_some_and(|text| text.trim().is_empty());
     arguments.retain(|name, value| !value.is_null() && (is_required(name) || !is_blank(value)));
     for (name, value) in arguments.iter_mut() {
-        let field = property(schema, name).ok_or_else(|| unknown(name, schema, at))?;
-        conform_value(value, field, &format!("{at}{name}"))?;
+        let field = property(schema, name).ok_or_else(|| unknown(name, schema, prefix))?;
+        conform_value(value, field, &format_args!("{prefix}{name}"))?;
     }
     let mut required = list(schema, "required").iter().filter_map(Value::as_str);
     match required.find(|name| !arguments.contains_key(*name)) {
         Some(name) => Err(Failure::new(
             ErrorCode::MissingArgument,
             "missing argument",
-            format_args!("{at}{name}"),
+            format_args!("{prefix}{name}"),
             "it is required",
             "call again with it",
         )),
@@ -60,12 +63,12 @@ fn list<'a>(schema: &'a Object, keyword: &str) -> &'a [Value] {
     schema.get(keyword).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
-fn conform_value(value: &mut Value, schema: &Object, name: &str) -> Result<(), Failure> {
+fn conform_value(value: &mut Value, schema: &Object, name: &dyn Display) -> Result<(), Failure> {
     let kind = schema.get("type").and_then(Value::as_str).unwrap_or_default();
     if let ("array", Value::String(text)) = (kind, &*value)
         && text.trim_start().starts_with('[')
     {
-        crate::endpoint::shape::check(text.as_bytes())?;
+        json_limits::check(text.as_bytes())?;
     }
     if !coerce(value, kind) {
         return Err(invalid(name, value, format_args!("a value of type {kind}")));
@@ -98,35 +101,37 @@ fn coerce(value: &mut Value, kind: &str) -> bool {
         ("string", Value::Number(_) | Value::Bool(_)) => Some(value.to_string().into()),
         ("boolean", Value::String(text)) => text.trim().to_lowercase().parse().ok().map(Value::Bool),
         ("number", Value::String(text)) => text.trim().parse().ok().map(Value::Number),
-        ("integer", Value::String(text)) => text.trim().parse().ok().as_ref().and_then(whole),
-        ("integer", Value::Number(number)) => whole(number),
+        ("integer", Value::String(text)) => text.trim().parse().ok().as_ref().and_then(as_integer),
+        ("integer", Value::Number(number)) => as_integer(number),
         ("array", Value::String(text)) => {
             Some(Value::Array(serde_json::from_str(text).unwrap_or_else(|_| vec![value.clone()])))
         }
         _ => None,
     };
-    coerced.map(|coerced| *value = coerced).is_some()
+    let Some(coerced) = coerced else { return false };
+    *value = coerced;
+    true
 }
 
-fn whole(number: &Number) -> Option<Value> {
+fn as_integer(number: &Number) -> Option<Value> {
     if !number.is_f64() {
         return Some(number.clone().into());
     }
     number.as_f64().filter(|float| float.fract() == 0.0).map(|float| (float as i64).into())
 }
 
-fn invalid(name: &str, value: &Value, wanted: impl Display) -> Failure {
+fn invalid(name: &dyn Display, value: &Value, wanted: impl Display) -> Failure {
     let why = format!("got {}", text::cut(&value.to_string(), 200));
     Failure::new(ErrorCode::InvalidArgument, "invalid argument", name, why, format_args!("pass {wanted}"))
 }
 
-fn unknown(name: &str, schema: &Object, at: &str) -> Failure {
+fn unknown(name: &str, schema: &Object, prefix: &str) -> Failure {
     let known = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Object::keys);
     let fix = match nearest(name, known.map(String::as_str)) {
         Some(nearest) => format!("the nearest is {nearest}"),
         None => "leave it out".into(),
     };
-    let name = format_args!("{at}{name}");
+    let name = format_args!("{prefix}{name}");
     Failure::new(ErrorCode::UnknownArgument, "unknown argument", name, "nothing was done", fix)
 }
 
@@ -148,8 +153,8 @@ mod tests {
     }
 
     fn check(mut arguments: Value) -> Result<Value, String> {
-        let outcome = conform(arguments.as_object_mut().unwrap(), &crate::schema::of::<Sample>(), "");
-        outcome.map(|()| arguments).map_err(|failure| failure.error)
+        let result = conform(arguments.as_object_mut().unwrap(), &crate::schema::of::<Sample>(), "");
+        result.map(|()| arguments).map_err(|failure| failure.error)
     }
 
     #[test]

@@ -1,39 +1,47 @@
 //! One HTTP request: access, then stateless MCP.
 
-mod body;
-pub(crate) mod shape;
-
 use std::{convert::Infallible, sync::Arc};
 
-use bridge_core::{ErrorCode, Failure};
+use bridge_api::{
+    ErrorCode, Failure,
+    tools::{HarnessStatus, Health},
+};
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
 use hyper::body::{Body, Incoming};
-use rmcp::model::{CallToolResult, ContentBlock};
-use rmcp::transport::streamable_http_server::{
-    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+use rmcp::{
+    model::{RequestId, ServerJsonRpcMessage, ServerResult},
+    transport::streamable_http_server::{
+        StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+    },
 };
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 
-use crate::{Access, Bridge, keep_alive, metrics, registry::Registry, server::seats::Seat, tools};
+use crate::{
+    Access, Bridge,
+    body::{self, MAX_BODY_BYTES},
+    call::CALLER_PATH_HEADER,
+    json_limits, keep_alive, metrics,
+    refusal::Refusal,
+    registry::{self, Registry},
+    slots::Slot,
+    tools,
+};
 
 /// Where MCP is served.
 pub const PATH: &str = "/mcp";
 
-const JSON: &str = "application/json";
 const HEALTH_PATH: &str = "/healthz";
 const METRICS_PATH: &str = "/metrics";
-/// The largest request.
-pub const MAX_BODY_BYTES: usize = 32 << 20;
 
-pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+type HttpResponse = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 pub(crate) struct Endpoint {
     registry: Arc<Registry<Bridge>>,
     mcp: StreamableHttpService<Arc<Registry<Bridge>>, NeverSessionManager>,
-    /// In bytes, for large bodies.
+    /// The memory that large bodies share, with a permit for each byte.
     room: Semaphore,
 }
 
@@ -58,64 +66,64 @@ impl Endpoint {
         }
     }
 
-    /// `barred` is why the connection's peer is refused, if it is.
+    /// `peer_refused` is why the process at the other end is refused, if it is.
     /// `access` is `None` on the private socket, which its file mode guards.
     pub(crate) async fn handle(
         self: Arc<Self>,
-        mut request: Request<Incoming>,
-        seat: Arc<Seat>,
-        barred: Option<&Failure>,
+        request: Request<Incoming>,
+        slot: Arc<Slot>,
+        peer_refused: Option<&Failure>,
         access: Option<&Access>,
-    ) -> Reply {
-        let bridge = &self.registry.state;
-        // It needs no token, so it says no more than this. The bridge is healthy while Harness is down.
+    ) -> HttpResponse {
         if request.uri().path() == HEALTH_PATH {
-            return plain(
-                JSON,
-                json!({"status": "ok", "harness": bridge.harness.status().state}).to_string(),
-            );
+            let harness = HarnessStatus::from(self.registry.state.harness.status()).state;
+            return json_response(&Health { status: "ok".into(), harness });
         }
-        let admitted = match barred {
-            Some(failure) => Err((StatusCode::FORBIDDEN, failure.clone())),
-            None => admit(&request, access),
-        };
-        if let Err((status, failure)) = admitted {
-            let reply = refusal(status, &failure);
-            if barred.is_some() {
-                // A client that is cut off while it still sends never reads the reason.
-                let mut body = Limited::new(request.into_body(), MAX_BODY_BYTES);
-                while let Some(Ok(_)) = body.frame().await {}
-            }
-            return reply;
+        if let Some(failure) = peer_refused {
+            let response = refuse(Refusal { status: StatusCode::FORBIDDEN, failure: failure.clone() });
+            // A client that is cut off while it still sends never reads the reason.
+            let mut body = Limited::new(request.into_body(), MAX_BODY_BYTES);
+            while let Some(Ok(_)) = body.frame().await {}
+            return response;
         }
+        self.serve(request, slot, access).await.unwrap_or_else(refuse)
+    }
+
+    async fn serve(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        slot: Arc<Slot>,
+        access: Option<&Access>,
+    ) -> Result<HttpResponse, Refusal> {
+        admit(&request, access)?;
         if request.uri().path() == METRICS_PATH {
-            return plain(metrics::CONTENT_TYPE, metrics::render(bridge, &self.registry.times));
+            let text = metrics::render(&self.registry.state, &self.registry.times).await;
+            return Ok(response(metrics::CONTENT_TYPE, text));
         }
         if access.is_some() {
-            request.headers_mut().remove(crate::call::CALLER_PATH_HEADER);
+            request.headers_mut().remove(CALLER_PATH_HEADER);
         }
         // Every reply is JSON, but rmcp insists that the client takes event streams too.
         let accept = HeaderValue::from_static("application/json, text/event-stream");
         request.headers_mut().insert(header::ACCEPT, accept);
         let (head, body) = request.into_parts();
-        let (body, _room) = match body::read(body, &self.room).await {
-            Ok(read) => read,
-            Err((status, failure)) => return refusal(status, &failure),
-        };
-        if let Err(failure) = shape::check(&body) {
+        let (body, _room) = body::read(body, &self.room).await?;
+        if let Err(failure) = json_limits::check(&body) {
             return tool_error(&body, &failure)
-                .unwrap_or_else(|| refusal(StatusCode::PAYLOAD_TOO_LARGE, &failure));
+                .ok_or(Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, failure });
         }
-        let (endpoint, busy, request) =
-            (self.clone(), seat.busy(), Request::from_parts(head, Full::new(body)));
-        let reply = keep_alive::padded(Box::pin(async move { endpoint.mcp.handle(request).await })).await;
-        // A long call goes on in its reply's body.
-        reply.map(|body| body.inspect_frame(move |_| _ = &busy).boxed_unsync())
+        let in_call = slot.begin_call();
+        let (endpoint, request) = (self.clone(), Request::from_parts(head, Full::new(body)));
+        let response = keep_alive::padded(Box::pin(async move { endpoint.mcp.handle(request).await })).await;
+        // A long call goes on while its body is sent, so the body keeps the connection from being evicted.
+        Ok(response.map(|body| body.inspect_frame(move |_| _ = &in_call).boxed_unsync()))
     }
 }
 
-fn admit(request: &Request<Incoming>, access: Option<&Access>) -> Result<(), (StatusCode, Failure)> {
-    access.map_or(Ok(()), |access| access.check(request.headers()))?;
+fn admit(request: &Request<Incoming>, access: Option<&Access>) -> Result<(), Refusal> {
+    if let Some(access) = access {
+        access.check(request.headers())?;
+    }
     let path = request.uri().path();
     if path.trim_end_matches('/') != PATH && path != METRICS_PATH {
         let failure = Failure::new(
@@ -125,7 +133,7 @@ fn admit(request: &Request<Incoming>, access: Option<&Access>) -> Result<(), (St
             "nothing is served there",
             "use /mcp, /healthz or /metrics",
         );
-        return Err((StatusCode::NOT_FOUND, failure));
+        return Err(Refusal { status: StatusCode::NOT_FOUND, failure });
     }
     let size = request.body().size_hint().lower();
     if size > MAX_BODY_BYTES as u64 {
@@ -135,35 +143,44 @@ fn admit(request: &Request<Incoming>, access: Option<&Access>) -> Result<(), (St
 }
 
 /// `failure` as a tool's result, if `body` is a tool call. On an HTTP error Hermes would hang.
-fn tool_error(body: &[u8], failure: &Failure) -> Option<Reply> {
-    /// Reading it skips all else without building it.
-    #[derive(serde::Deserialize)]
+fn tool_error(body: &[u8], failure: &Failure) -> Option<HttpResponse> {
+    // Each type of id is tried by itself, since `RequestId` would first build whatever stands there.
+    let id = match tool_call_id::<i64>(body) {
+        Some(number) => RequestId::Number(number),
+        None => RequestId::String(tool_call_id::<String>(body)?.into()),
+    };
+    let result = ServerResult::CallToolResult(registry::malformed_call(failure));
+    Some(json_response(&ServerJsonRpcMessage::response(result, id)))
+}
+
+/// Reads only the id and the method, and skips all else without building it.
+fn tool_call_id<Id: DeserializeOwned>(body: &[u8]) -> Option<Id> {
+    #[derive(Deserialize)]
     struct Head<Id> {
         id: Id,
         method: String,
     }
-    fn call_id<Id: serde::de::DeserializeOwned + Into<Value>>(body: &[u8]) -> Option<Value> {
-        let Head::<Id> { id, method } = serde_json::from_slice(body).ok()?;
-        (method == "tools/call").then(|| id.into())
-    }
-    let id = call_id::<i64>(body).or_else(|| call_id::<String>(body))?;
-    let result = CallToolResult::error(vec![ContentBlock::text(json!(failure).to_string())]);
-    Some(plain(JSON, json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string()))
+    let Head { id, method } = serde_json::from_slice(body).ok()?;
+    (method == "tools/call").then_some(id)
 }
 
-fn plain(content_type: &'static str, body: String) -> Reply {
-    let mut reply = Response::new(Full::from(body).boxed_unsync());
-    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply
+fn response(content_type: &'static str, body: String) -> HttpResponse {
+    let mut response = Response::new(Full::from(body).boxed_unsync());
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }
 
-fn refusal(status: StatusCode, failure: &Failure) -> Reply {
+fn json_response(body: &impl Serialize) -> HttpResponse {
+    response("application/json", serde_json::to_string(body).unwrap_or_default())
+}
+
+fn refuse(Refusal { status, failure }: Refusal) -> HttpResponse {
     // Hermes shows nothing of a refusal, so the log is where its user finds the cause.
     tracing::warn!("refused a request: {}", failure.error.escape_debug());
-    let mut reply = plain(JSON, json!(failure).to_string());
-    *reply.status_mut() = status;
+    let mut response = json_response(&failure);
+    *response.status_mut() = status;
     if status == StatusCode::UNAUTHORIZED {
-        reply.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
-    reply
+    response
 }

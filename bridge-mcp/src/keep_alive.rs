@@ -7,16 +7,19 @@ use std::{convert::Infallible, time::Duration};
 use bytes::Bytes;
 use futures::{StreamExt, future::BoxFuture, stream};
 use http::{HeaderValue, Response, header};
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody, combinators::BoxBody};
+use http_body_util::{
+    BodyExt, BodyStream, Full, StreamBody,
+    combinators::{BoxBody, UnsyncBoxBody},
+};
 use hyper::body::Frame;
 use tokio::time::timeout;
-
-use crate::endpoint::Reply;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 /// `reply` as it is if it comes soon; otherwise a 200 whose body is padded until it does.
-pub(crate) async fn padded(mut reply: BoxFuture<'static, Response<BoxBody<Bytes, Infallible>>>) -> Reply {
+pub(crate) async fn padded(
+    mut reply: BoxFuture<'static, Response<BoxBody<Bytes, Infallible>>>,
+) -> Response<UnsyncBoxBody<Bytes, Infallible>> {
     if let Ok(reply) = timeout(LONGEST_SILENCE, &mut reply).await {
         return reply.map(BodyExt::boxed_unsync);
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use bridge_api::Status;
 use bridge_core::harness::HarnessState;
-use bridge_tasks::Status;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{
@@ -33,7 +33,7 @@ impl CallTimes {
     }
 }
 
-pub(crate) fn render(bridge: &Bridge, calls: &CallTimes) -> String {
+pub(crate) async fn render(bridge: &Bridge, calls: &CallTimes) -> String {
     let mut registry = Registry::with_prefix("dsh_bridge");
     registry.register("tool_call_seconds", "How long tool calls took, waits included", calls.0.clone());
     let tasks = Family::<_, Gauge>::default();

@@ -1,102 +1,74 @@
-//! Lists in pages. A page ends early when a reply would grow too long, so `nextOffset` never skips.
+//! Fits a list into a reply. A page ends early when it would grow too long, so `nextOffset` never skips.
 
+use bridge_api::tools::Page;
 use bridge_core::text;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use crate::reply::{self, Reply};
+use crate::reply;
 
-const DEFAULT_LIMIT: usize = 20;
-const MAX_LIMIT: usize = 100;
-/// What a reply's items may take, leaving room for its other fields.
-pub(crate) const ITEMS_SIZE: usize = 27_000;
+/// What a reply's rows may take, leaving room for its other fields.
+pub(crate) const ROWS_SIZE: usize = 27_000;
 
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
-pub(crate) struct Paging {
-    offset: Option<usize>,
-    /// Default 20, at most 100.
-    limit: Option<usize>,
-    #[serde(skip)]
-    max_limit: Option<usize>,
+/// A reply that is one page of a list, with the rows as its last field.
+pub(crate) trait Paged: Serialize {
+    fn page_and_rows(&mut self) -> (&mut Page, &mut Vec<impl Serialize>);
 }
 
-impl Paging {
-    /// For a tool whose limits are its own.
-    pub(crate) fn up_to(offset: Option<usize>, limit: usize, max_limit: usize) -> Self {
-        Self { offset, limit: Some(limit), max_limit: Some(max_limit) }
+/// The JSON of `reply`, with as many of its rows as fit.
+pub(crate) fn to_json(mut reply: impl Paged) -> serde_json::Result<String> {
+    // Most pages fit whole, and then no row needs measuring.
+    let whole = reply::to_json(&reply)?;
+    if text::size(&whole) <= ROWS_SIZE {
+        return Ok(whole);
     }
-
-    pub(crate) fn offset(self) -> usize {
-        self.offset.unwrap_or(0)
-    }
-
-    pub(crate) fn limit(self) -> usize {
-        self.limit.unwrap_or(DEFAULT_LIMIT).clamp(1, self.max_limit.unwrap_or(MAX_LIMIT))
-    }
-
-    pub(crate) fn range(self) -> std::ops::Range<usize> {
-        self.offset()..self.offset().saturating_add(self.limit())
-    }
-
-    /// The paging fields, and under `name` those of `items` that fit. `items` start at the offset.
-    pub(crate) fn reply(
-        self,
-        total: usize,
-        name: &'static str,
-        items: impl IntoIterator<Item = impl Serialize>,
-    ) -> Reply {
-        let (count, items) = fitting(items.into_iter().take(self.limit()));
-        Reply { fields: self.fields(total, count), list: Some((name, items)) }
-    }
-
-    pub(crate) fn fields(self, total: usize, count: usize) -> Value {
-        let end = self.offset().saturating_add(count);
-        json!({
-            "total": total,
-            "count": count,
-            "offset": self.offset(),
-            "limit": self.limit(),
-            "truncated": end < total,
-            "nextOffset": (end < total).then_some(end),
-        })
-    }
+    let (page, rows) = reply.page_and_rows();
+    rows.truncate(count_fitting(rows));
+    *page = page.with_count(rows.len());
+    reply::to_json(&reply)
 }
 
-/// How many of the first items fit in a reply, which is always one, and their JSON, joined by commas.
-pub(crate) fn fitting(items: impl IntoIterator<Item = impl Serialize>) -> (usize, String) {
-    let (mut count, mut used, mut joined) = (0, 0, String::new());
-    for item in items {
-        let item = reply::item_text(&item);
-        used += text::size(&item) + 1;
-        if count > 0 && used > ITEMS_SIZE {
-            break;
+/// How many of the first rows fit in a reply. The very first always counts, so that paging gets on.
+pub(crate) fn count_fitting(rows: &[impl Serialize]) -> usize {
+    let mut used = 0;
+    for (index, row) in rows.iter().enumerate() {
+        used += text::size(&reply::to_json(row).unwrap_or_default()) + 1;
+        if index > 0 && used > ROWS_SIZE {
+            return index;
         }
-        joined.extend([if count > 0 { "," } else { "" }, &item]);
-        count += 1;
     }
-    (count, joined)
-}
-
-/// The fields of `first`, then those of `second`.
-pub(crate) fn merged(mut first: Value, second: Value) -> Value {
-    if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
-        fields.extend(more);
-    }
-    first
+    rows.len()
 }
 
 #[cfg(test)]
 mod tests {
+    use bridge_api::tools::Paging;
+    use serde::Deserialize;
+
     use super::*;
 
+    #[derive(Serialize, Deserialize)]
+    struct Texts(Page, Vec<String>);
+
+    impl Paged for Texts {
+        fn page_and_rows(&mut self) -> (&mut Page, &mut Vec<impl Serialize>) {
+            (&mut self.0, &mut self.1)
+        }
+    }
+
+    fn sent(paging: Paging, rows: Vec<String>) -> Texts {
+        serde_json::from_str(&to_json(Texts(paging.page(rows.len(), 50), rows)).unwrap()).unwrap()
+    }
+
     #[test]
-    fn a_page_of_large_items_ends_early_and_says_where_to_go_on() {
-        let page = Paging { offset: Some(3), limit: Some(500), ..Paging::default() }
-            .reply(50, "items", vec!["x".repeat(10_000); 47])
-            .fields;
-        assert_eq!([&page["count"], &page["limit"], &page["nextOffset"]], [2, 100, 5]);
-        let last = Paging { offset: Some(49), ..Paging::default() }.reply(50, "items", [1]).fields;
-        assert_eq!((&last["truncated"], &last["nextOffset"]), (&json!(false), &Value::Null));
+    fn a_page_of_large_rows_ends_early_and_says_where_to_go_on() {
+        let Texts(page, rows) =
+            sent(Paging { offset: Some(3), limit: Some(500) }, vec!["x".repeat(10_000); 47]);
+        assert_eq!((rows.len(), page.count, page.limit, page.next_offset), (2, 2, 100, Some(5)));
+    }
+
+    #[test]
+    fn the_last_page_has_no_next() {
+        let Texts(page, _) = sent(Paging { offset: Some(49), limit: None }, vec!["x".into()]);
+        assert_eq!((page.truncated, page.next_offset), (false, None));
     }
 }

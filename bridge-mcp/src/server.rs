@@ -1,7 +1,5 @@
 //! Accepts connections on both sockets, and serves HTTP on each.
 
-pub(crate) mod seats;
-
 use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
@@ -9,8 +7,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
-use self::seats::{Seat, Seats};
-use crate::{Access, Bridge, Lineage, endpoint::Endpoint, peer::Guard};
+use crate::{
+    Access, Bridge, Lineage,
+    endpoint::Endpoint,
+    peer::Guard,
+    slots::{self, ConnectionSlots, Slot},
+};
 
 /// How long a connection may stay idle. Clients drop theirs sooner, so no call meets a closing one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -45,17 +47,17 @@ impl Server {
         let endpoint = Arc::new(Endpoint::new(bridge));
         let (closing, running) = (server.closing.clone(), server.running.clone());
         server.running.spawn(async move {
-            let mut seats = Seats::default();
+            let mut open = ConnectionSlots::default();
             while let Some(accepted) = closing.run_until_cancelled(listeners.accept()).await {
                 match accepted {
                     Ok(connection) => {
-                        let Some(seat) = seats.take(seats::capacity()) else {
+                        let Some(slot) = open.take(slots::capacity()) else {
                             tracing::warn!("refused a connection: all that may be open are in a call");
                             continue;
                         };
-                        let evicted = seat.evicted.clone();
+                        let evicted = slot.evicted.clone();
                         let serving =
-                            connection.serve(seat, guard.clone(), endpoint.clone(), closing.clone());
+                            connection.serve(slot, guard.clone(), endpoint.clone(), closing.clone());
                         running.spawn(evicted.run_until_cancelled_owned(serving));
                         // Lets an evicted connection close before the next takes a descriptor.
                         tokio::task::yield_now().await;
@@ -114,18 +116,18 @@ impl Connection {
     /// Every connection of either socket passes here before a byte of it is read.
     async fn serve(
         self,
-        seat: Arc<Seat>,
+        slot: Arc<Slot>,
         guard: Arc<Guard>,
         endpoint: Arc<Endpoint>,
         closing: CancellationToken,
     ) {
         let peer = match &self.stream {
             Either::Left(stream) => guard.check_tcp(stream).await,
-            Either::Right(stream) => guard.check_unix(stream),
+            Either::Right(stream) => guard.check_unix(stream).await,
         };
         let access = self.access.as_deref();
         let service = service_fn(|request| {
-            let reply = endpoint.clone().handle(request, seat.clone(), peer.as_ref().err(), access);
+            let reply = endpoint.clone().handle(request, slot.clone(), peer.as_ref().err(), access);
             async { Ok::<_, Infallible>(reply.await) }
         });
         let mut http = http1::Builder::new();
@@ -133,14 +135,14 @@ impl Connection {
         http.half_close(true).max_buf_size(MAX_HEAD_BYTES);
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
         let mut connection = pin!(http.serve_connection(TokioIo::new(self.stream), service));
-        let outcome = tokio::select! {
-            outcome = &mut connection => outcome,
+        let result = tokio::select! {
+            result = &mut connection => result,
             () = closing.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
             }
         };
-        if let Err(error) = outcome {
+        if let Err(error) = result {
             tracing::debug!("a connection ended early: {error}");
         }
     }

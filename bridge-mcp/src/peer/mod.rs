@@ -5,11 +5,12 @@
 mod process;
 mod socket;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, os::fd::AsFd, sync::Arc, time::Duration};
 
-use bridge_core::{ErrorCode, Failure, Harness, harness::HarnessMode};
+use bridge_api::{ErrorCode, Failure};
+use bridge_core::{Harness, harness::HarnessMode};
 use tokio::{
-    net::{TcpStream, UnixStream},
+    net::{TcpStream, UnixStream, unix::UCred},
     sync::Semaphore,
 };
 
@@ -18,7 +19,7 @@ use self::process::{Holders, Process};
 
 /// An attached Harness is marked within this time of being found, long before a model can answer it.
 const MARK_INTERVAL: Duration = Duration::from_millis(100);
-/// Each takes a thread, and a flood of connections must not take those that tools and the store need.
+/// Each look-up takes a blocking thread, and a flood of connections must not take those that tools and the store need.
 const MAX_LOOKUPS: usize = 4;
 
 /// Who is at the other end of a connection.
@@ -83,10 +84,14 @@ impl Guard {
     pub(crate) async fn mark_attached(&self) {
         let mut marked = None;
         while self.harness.status().mode == HarnessMode::Attached {
-            if let Some(pid) = self.harness.status().pid.filter(|pid| marked.replace(*pid) != Some(*pid))
-                && let Err(error) = self.lineage.mark(pid)
+            if let Some(pid) = self.harness.status().pid
+                && marked != Some(pid)
             {
-                tracing::warn!(pid, "cannot mark Harness, so its orphans will not be refused: {error}");
+                marked = Some(pid);
+                let lineage = self.lineage;
+                if let Ok(Err(error)) = tokio::task::spawn_blocking(move || lineage.mark(pid)).await {
+                    tracing::warn!(pid, "cannot mark Harness, so its orphans will not be refused: {error}");
+                }
             }
             tokio::time::sleep(MARK_INTERVAL).await;
         }
@@ -96,17 +101,29 @@ impl Guard {
         let (Ok(ours), Ok(theirs)) = (stream.local_addr(), stream.peer_addr()) else {
             return Peer::Gone.verdict();
         };
-        let turn = self.lookups.clone().acquire_owned().await;
-        let look_up = move || {
-            let _turn = turn;
-            self.tcp_peer(socket::far_end(ours, theirs))
-        };
-        let peer = tokio::task::spawn_blocking(look_up).await;
+        let peer = self.look_up(move |guard| guard.tcp_peer(socket::far_end(ours, theirs))).await;
         // After a reset, the same addresses may already belong to another socket.
         if stream.peer_addr().is_err() {
             return Peer::Gone.verdict();
         }
-        peer.unwrap_or(Peer::Unidentified).verdict()
+        peer.verdict()
+    }
+
+    pub(crate) async fn check_unix(self: Arc<Self>, stream: &UnixStream) -> Result<(), Failure> {
+        let (Ok(credentials), Ok(socket)) = (stream.peer_cred(), stream.as_fd().try_clone_to_owned()) else {
+            return Peer::Unidentified.verdict();
+        };
+        self.look_up(move |guard| guard.unix_peer(&socket, credentials)).await.verdict()
+    }
+
+    /// Runs `identify` on a blocking thread, since a read of `/proc` can wait for the process that it is about.
+    async fn look_up(self: Arc<Self>, identify: impl FnOnce(&Self) -> Peer + Send + 'static) -> Peer {
+        let permit = self.lookups.clone().acquire_owned().await;
+        let peer = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            identify(&self)
+        });
+        peer.await.unwrap_or(Peer::Unidentified)
     }
 
     fn tcp_peer(&self, far_end: io::Result<socket::FarEnd>) -> Peer {
@@ -124,29 +141,30 @@ impl Guard {
         self.of_user(user, || search().or_else(search).unwrap_or(Peer::Unidentified))
     }
 
-    /// Reads a few small files of `/proc` and searches nothing, so it needs no thread of its own.
-    pub(crate) fn check_unix(&self, stream: &UnixStream) -> Result<(), Failure> {
-        let Ok(credentials) = stream.peer_cred() else { return Peer::Unidentified.verdict() };
+    fn unix_peer(&self, socket: &impl AsFd, credentials: UCred) -> Peer {
         let identify = || match credentials.pid().filter(|pid| *pid != 0) {
             Some(pid) => {
-                Process::connected_to(stream, pid).and_then(|it| self.judge(&it)).unwrap_or(Peer::Gone)
+                Process::connected_to(socket, pid).and_then(|it| self.judge(&it)).unwrap_or(Peer::Gone)
             }
             // It is outside our pid namespace, which nothing that we start can leave.
             None if self.harness.status().mode == HarnessMode::Managed => Peer::Outsider,
             None => Peer::Unidentified,
         };
-        self.of_user(credentials.uid(), identify).verdict()
+        self.of_user(credentials.uid(), identify)
     }
 
-    /// Our own user must prove to be an outsider. Only root's agent can become another user.
+    /// A process of our own user is always identified. One of another user is an outsider, unless we are root:
+    /// only then can the agent change its user.
     fn of_user(&self, user: u32, identify: impl FnOnce() -> Peer) -> Peer {
         if user == self.user {
             return identify();
         }
-        match (self.user == 0).then(identify) {
-            Some(agent @ Peer::Agent(_)) => agent,
-            _ => Peer::Outsider,
+        if self.user == 0
+            && let agent @ Peer::Agent(_) = identify()
+        {
+            return agent;
         }
+        Peer::Outsider
     }
 
     /// `None` if it has exited.

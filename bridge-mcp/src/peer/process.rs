@@ -14,7 +14,7 @@ use rustix::{
     process::{Pid, Resource, Rlimit, getrlimit, prlimit},
 };
 
-/// The mark where file locks had no limit. Any number would do.
+/// The mark if the bridge started with no limit on file locks. Any number would do.
 const FIRST_MARK: u64 = 2_000_000_000;
 const RECENT_CLIENTS: usize = 8;
 
@@ -34,7 +34,8 @@ impl Lineage {
     pub fn begin() -> io::Result<Self> {
         let mark = getrlimit(Resource::Locks).maximum.map_or(Some(FIRST_MARK), |limit| limit.checked_sub(1));
         let lineage = Self { mark: mark.ok_or_else(|| io::Error::other("`ulimit -Hx` must be above 0"))? };
-        lineage.mark(std::process::id()).map(|()| lineage)
+        lineage.mark(std::process::id())?;
+        Ok(lineage)
     }
 
     pub(super) fn mark(self, pid: u32) -> io::Result<()> {
@@ -51,7 +52,7 @@ impl Lineage {
         Some(matches!(limit, LimitValue::Value(limit) if limit <= self.mark))
     }
 
-    /// `None` if it has exited. Parents tell of what an attached Harness started before it was marked.
+    /// `None` if it has exited. What an attached Harness started before it was marked is found by its ancestors.
     pub(super) fn includes(self, process: &Process, harness: Option<u32>) -> Option<bool> {
         if self.is_marked(process)? {
             return Some(true);
@@ -61,7 +62,7 @@ impl Lineage {
         let is_root = |pid: i32| roots.contains(&Some(pid.cast_unsigned()));
         let mut ancestors = std::iter::successors(Some(process.0.stat().ok()?), |child| {
             let parent = Process::open(child.ppid)?.0.stat().ok()?;
-            // A younger one has only taken the parent's pid.
+            // A process that is younger than the child is not its parent: it has only reused the pid.
             (parent.starttime <= child.starttime).then_some(parent)
         });
         Some(ancestors.any(|ancestor| is_root(ancestor.pid)))

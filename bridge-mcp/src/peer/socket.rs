@@ -27,7 +27,7 @@ impl FarEnd {
 }
 
 pub(super) fn far_end(ours: SocketAddr, theirs: SocketAddr) -> io::Result<FarEnd> {
-    let (ours, theirs) = (plain(ours), plain(theirs));
+    let (ours, theirs) = (canonical(ours), canonical(theirs));
     match ask_kernel(ours, theirs) {
         Some(found) => Ok(found),
         None if is_local(theirs.ip())? => search_tables(ours, theirs),
@@ -36,7 +36,7 @@ pub(super) fn far_end(ours: SocketAddr, theirs: SocketAddr) -> io::Result<FarEnd
 }
 
 /// Without IPv4 mapping or a scope, so that each end has one spelling.
-fn plain(address: SocketAddr) -> SocketAddr {
+fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
@@ -67,7 +67,7 @@ fn ask_kernel(ours: SocketAddr, theirs: SocketAddr) -> Option<FarEnd> {
     net::send(&kernel, bytes, SendFlags::empty()).ok()?;
     let (size, _) = net::recv(&kernel, &mut buffer, RecvFlags::DONTWAIT).ok()?;
     match NetlinkMessage::deserialize(&buffer[..size]).ok()?.payload {
-        // Failing a connection, the kernel offers whoever listens on that port.
+        // If there is no such connection, the kernel answers with the socket that listens on that port.
         NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(found))
             if found.header.socket_id.destination_port == ours.port() =>
         {
@@ -89,7 +89,7 @@ fn search_tables(ours: SocketAddr, theirs: SocketAddr) -> io::Result<FarEnd> {
     // The second table is missing where IPv6 is off.
     let sockets = procfs::net::tcp().map_err(io::Error::other)?;
     let found = (sockets.into_iter().chain(procfs::net::tcp6().unwrap_or_default()))
-        .find(|socket| (plain(socket.local_address), plain(socket.remote_address)) == (theirs, ours));
+        .find(|socket| (canonical(socket.local_address), canonical(socket.remote_address)) == (theirs, ours));
     Ok(found.map_or(FarEnd::Closed, |socket| FarEnd::local(socket.uid, socket.inode)))
 }
 
@@ -132,9 +132,12 @@ mod tests {
 
             client.shutdown(Shutdown::Write).unwrap();
             assert_eq!(far_end(ours, theirs).unwrap(), open);
-            assert_eq!(search_tables(plain(ours), plain(theirs)).unwrap(), open);
+            assert_eq!(search_tables(canonical(ours), canonical(theirs)).unwrap(), open);
             // Where the kernel does not answer, `far_end` has just been checked on its fallback.
-            assert_eq!(ask_kernel(plain(ours), plain(theirs)), kernel_has_sock_diag().then_some(open));
+            assert_eq!(
+                ask_kernel(canonical(ours), canonical(theirs)),
+                kernel_has_sock_diag().then_some(open)
+            );
             drop(client);
             assert_eq!(far_end(ours, theirs).unwrap(), FarEnd::Closed);
         }

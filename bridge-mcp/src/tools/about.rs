@@ -2,40 +2,38 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use bridge_core::{Failure, harness::HarnessState};
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use bridge_api::{
+    Failure,
+    tools::{ConfigGet, Echo, SandboxPolicy, ServerStatus, StatusGet},
+};
+use bridge_core::harness::HarnessState;
+use serde_json::Value;
 
-use super::{Bridge, NoArguments, Tool};
-use crate::registry::Effect::Reads;
+use crate::{
+    Bridge,
+    tool::{Effect::Reads, Tool},
+};
 
-/// A Harness that hangs must not take the status with it.
+/// The status must answer even if Harness hangs.
 const DEFAULTS_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) fn tools() -> Vec<Tool> {
+pub(super) fn tools() -> Vec<Tool<Bridge>> {
     vec![
-        Tool::new("echo", Reads, echo, "Gives text back, to check the connection."),
+        Tool::new(Reads, echo, "Gives text back, to check the connection."),
         Tool::new(
-            "status_get",
             Reads,
             status_get,
             "Whether Harness is ready (and if not, why), the default model and preset, and the load.",
         ),
-        Tool::new("config_get", Reads, config_get, "The bridge's settings, with secrets hidden."),
+        Tool::new(Reads, config_get, "The bridge's settings, with secrets hidden."),
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Echo {
-    text: String,
+async fn echo(_: Arc<Bridge>, request: Echo) -> Result<Echo, Failure> {
+    Ok(request)
 }
 
-async fn echo(_: Arc<Bridge>, call: Echo) -> Result<Value, Failure> {
-    Ok(json!({"text": call.text}))
-}
-
-async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failure> {
+async fn status_get(bridge: Arc<Bridge>, _: StatusGet) -> Result<ServerStatus, Failure> {
     let harness = bridge.harness.status();
     let (mut models, mut presets) = (None, None);
     if harness.state == HarnessState::Ready {
@@ -45,33 +43,36 @@ async fn status_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failur
         }
     }
     // Harness lists only the models of providers that have a key.
-    let providers =
-        models.as_ref().map(|models| BTreeSet::from_iter(models.available.iter().map(|id| &id.provider)));
-    let has_api_key = providers.as_ref().map(|providers| !providers.is_empty());
+    let providers: Option<BTreeSet<_>> =
+        models.as_ref().map(|models| models.available.iter().map(|id| id.provider.clone()).collect());
+    let own_preset = bridge.tasks.own_preset()?.map(|(preset, _)| preset);
     let (load, settings) = (bridge.tasks.load(), bridge.tasks.settings());
     let choose = |models| {
         bridge_tasks::choose_model(models, settings.provider.as_deref(), settings.model.as_deref()).ok()
     };
-    let (provider, model) = models.as_ref().and_then(choose).map(|id| (id.provider, id.model)).unzip();
-    Ok(json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "uptimeSec": bridge.started.elapsed().as_secs(),
-        "provider": provider.or(settings.provider.clone()),
-        "model": model.or(settings.model.clone()),
-        "preset": bridge.tasks.own_preset()?.map(|(preset, _)| preset).or(presets.map(|presets| presets.default)),
-        "hasApiKey": has_api_key,
-        "providers": providers,
-        "agentsLive": load.agents_live,
-        "queueActive": load.queue_active,
-        "sandboxPolicy": {
-            "defaultMode": settings.default_sandbox,
-            "bridge": settings.approvals,
-            "pendingApprovals": bridge.tasks.pending().len(),
+    let (provider, model) = match models.as_ref().and_then(choose) {
+        Some(chosen) => (Some(chosen.provider), Some(chosen.model)),
+        None => (settings.provider.clone(), settings.model.clone()),
+    };
+    Ok(ServerStatus {
+        version: env!("CARGO_PKG_VERSION").into(),
+        uptime_sec: bridge.started.elapsed().as_secs(),
+        provider,
+        model,
+        preset: own_preset.or(presets.map(|presets| presets.default)),
+        has_api_key: providers.as_ref().map(|providers| !providers.is_empty()),
+        providers,
+        agents_live: load.agents_live,
+        queue_active: load.queue_active,
+        sandbox_policy: SandboxPolicy {
+            default_mode: settings.default_sandbox,
+            bridge: settings.approvals,
+            pending_approvals: bridge.tasks.pending().len(),
         },
-        "harness": harness,
-    }))
+        harness: harness.into(),
+    })
 }
 
-async fn config_get(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failure> {
+async fn config_get(bridge: Arc<Bridge>, _: ConfigGet) -> Result<Value, Failure> {
     Ok(bridge.shown_settings.clone())
 }

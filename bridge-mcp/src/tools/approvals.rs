@@ -2,133 +2,106 @@
 
 use std::{sync::Arc, time::Duration};
 
-use bridge_core::{ErrorCode, Failure, SessionId, harness::Reply, text};
-use bridge_tasks::{Answered, Pending, PendingId, Wait};
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use bridge_api::{
+    ErrorCode, Failure, Pending, PendingId,
+    tools::{
+        AnswerReply, ApprovalList, ApprovalListReply, ApprovalRespond, ArgumentsPage, Decision, PendingPage,
+        QuestionRespond, Receipt,
+    },
+};
+use bridge_core::text;
+use bridge_tasks::{Answered, Wait};
 
-use super::{Bridge, Tool, waiting};
+use super::waiting;
 use crate::{
-    page::{ITEMS_SIZE, Paging, fitting, merged},
-    registry::Effect::{Acts, Reads},
+    Bridge,
+    page::{self, ROWS_SIZE},
+    tool::{
+        Effect::{Acts, Reads},
+        Tool,
+    },
 };
 
-pub(super) fn tools() -> Vec<Tool> {
+pub(super) fn tools() -> Vec<Tool<Bridge>> {
     vec![
-        Tool::new("approval_list", Reads, approval_list, "The approvals and questions that agents wait for."),
+        Tool::new(Reads, approval_list, "The approvals and questions that agents wait for."),
         Tool::new(
-            "approval_respond",
             Acts,
             approval_respond,
             "Lets one call leave the sandbox, or rejects it. Judge by args, the real command, not by \
              reason; ask the user if in doubt. Silence rejects.",
         ),
-        Tool::new(
-            "question_respond",
-            Acts,
-            question_respond,
-            "Answers an agent's questions, one answer each.",
-        ),
+        Tool::new(Acts, question_respond, "Answers an agent's questions, one answer each."),
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct ApprovalList {
-    /// Page this approval's whole args, if argsTruncated.
-    approval_id: Option<String>,
-    args_offset: Option<usize>,
-    #[serde(flatten)]
-    paging: Paging,
-}
-
-async fn approval_list(bridge: Arc<Bridge>, call: ApprovalList) -> Result<Value, Failure> {
-    let (pending, settings) = (bridge.tasks.pending(), bridge.tasks.settings());
-    if let Some(id) = call.approval_id {
-        let found =
-            pending.iter().find(|pending| pending.id.as_str() == id).ok_or_else(|| not_pending(&id))?;
-        return Ok(arguments_page(found, call.args_offset.unwrap_or(0)));
+async fn approval_list(bridge: Arc<Bridge>, request: ApprovalList) -> Result<ApprovalListReply, Failure> {
+    let (all, settings) = (bridge.tasks.pending(), bridge.tasks.settings());
+    if let Some(id) = request.approval_id {
+        let found = all.iter().find(|pending| pending.id.as_str() == id).ok_or_else(|| not_pending(&id))?;
+        return Ok(ApprovalListReply::Arguments(arguments_page(found, request.args_offset.unwrap_or(0))));
     }
-    let from_offset = || pending.iter().skip(call.paging.offset());
-    let (count, _) = fitting(from_offset().take(call.paging.limit()));
-    let (approvals, questions): (Vec<_>, Vec<_>) =
-        from_offset().take(count).partition(|pending| matches!(pending.id, PendingId::Approval(_)));
-    let page = merged(
-        call.paging.fields(pending.len(), count),
-        json!({"approvals": approvals, "questions": questions}),
-    );
-    let timeout_ms = settings.approval_timeout.as_millis() as u64;
-    Ok(merged(json!({"bridge": settings.approvals, "timeoutMs": timeout_ms, "pending": pending.len()}), page))
+    let (paging, total) = (request.paging, all.len());
+    let mut rows: Vec<_> = all.into_iter().skip(paging.offset()).take(paging.limit()).collect();
+    rows.truncate(page::count_fitting(&rows));
+    let page = paging.page(rows.len(), total);
+    let (approvals, questions) =
+        rows.into_iter().partition(|pending| matches!(pending.id, PendingId::Approval(_)));
+    Ok(ApprovalListReply::Pending(PendingPage {
+        bridge: settings.approvals,
+        timeout_ms: settings.approval_timeout.as_millis() as u64,
+        pending: total,
+        page,
+        approvals,
+        questions,
+    }))
 }
 
 /// `offset` counts characters.
-fn arguments_page(pending: &Pending, offset: usize) -> Value {
+fn arguments_page(pending: &Pending, offset: usize) -> ArgumentsPage {
     let rest = text::skip(&pending.whole_args, offset);
     // The text is escaped once in the reply and once more by the client.
-    let shown = text::prefix(rest, ITEMS_SIZE / 2);
+    let shown = text::prefix(rest, ROWS_SIZE / 2);
     let truncated = shown.len() < rest.len();
-    json!({
-        "approvalId": pending.id.as_str(),
-        "sessionId": pending.session_id,
-        "argsOffset": offset,
-        "truncated": truncated,
-        "nextArgsOffset": truncated.then(|| offset + shown.chars().count()),
-        "argsText": shown,
-    })
+    ArgumentsPage {
+        approval_id: pending.id.as_str().into(),
+        session_id: pending.session_id.clone(),
+        args_offset: offset,
+        truncated,
+        next_args_offset: truncated.then(|| offset + shown.chars().count()),
+        args_text: shown.into(),
+    }
 }
 
-#[derive(PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum Outcome {
-    AllowedOnce,
-    Rejected,
+async fn approval_respond(bridge: Arc<Bridge>, request: ApprovalRespond) -> Result<AnswerReply, Failure> {
+    let allow = request.outcome == Decision::AllowedOnce;
+    let answered = bridge.tasks.answer_approval(&request.approval_id, &request.session_id, allow).await?;
+    answer_reply(&bridge, &request.approval_id, answered, request.wait_ms).await
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct ApprovalRespond {
-    approval_id: String,
-    session_id: SessionId,
-    outcome: Outcome,
-    /// Then wait this long for the task, and return it.
-    wait_ms: Option<u64>,
+async fn question_respond(bridge: Arc<Bridge>, request: QuestionRespond) -> Result<AnswerReply, Failure> {
+    let answered = bridge.tasks.answer_question(&request.question_id, request.answers).await?;
+    answer_reply(&bridge, &request.question_id, answered, request.wait_ms).await
 }
 
-async fn approval_respond(bridge: Arc<Bridge>, call: ApprovalRespond) -> Result<Value, Failure> {
-    let allow = call.outcome == Outcome::AllowedOnce;
-    let answered = bridge.tasks.answer_approval(&call.approval_id, &call.session_id, allow).await?;
-    receipt(&bridge, &call.approval_id, answered, call.wait_ms).await
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct QuestionRespond {
-    question_id: String,
-    answers: Vec<Reply>,
-    wait_ms: Option<u64>,
-}
-
-async fn question_respond(bridge: Arc<Bridge>, call: QuestionRespond) -> Result<Value, Failure> {
-    let answered = bridge.tasks.answer_question(&call.question_id, call.answers).await?;
-    receipt(&bridge, &call.question_id, answered, call.wait_ms).await
-}
-
-async fn receipt(
+async fn answer_reply(
     bridge: &Bridge,
     id: &str,
     answered: Answered,
     wait_ms: Option<u64>,
-) -> Result<Value, Failure> {
-    let mut reply = match answered.accepted {
-        true => json!({"ok": true, "receipt": "accepted"}),
-        false => merged(json!({"ok": false, "receipt": "not-pending"}), json!(not_pending(id))),
+) -> Result<AnswerReply, Failure> {
+    let task = match answered.task {
+        Some(task) if wait_ms.is_some() => {
+            let limit = waiting::limit(wait_ms, Duration::ZERO);
+            Some(waiting::for_task(bridge, task, Wait::default(), limit).await?)
+        }
+        _ => None,
     };
-    if let Some(task) = answered.task.filter(|_| wait_ms.is_some()) {
-        reply["task"] =
-            waiting::task(bridge, task, Wait::default(), waiting::limit(wait_ms, Duration::ZERO)).await?;
-    }
-    Ok(reply)
+    Ok(if answered.accepted {
+        AnswerReply { ok: true, receipt: Receipt::Accepted, failure: None, task }
+    } else {
+        AnswerReply { ok: false, receipt: Receipt::NotPending, failure: Some(not_pending(id)), task }
+    })
 }
 
 fn not_pending(id: &str) -> Failure {

@@ -2,33 +2,31 @@
 
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, sync::Arc};
 
-use bridge_core::{ErrorCode, Failure, TaskId};
+use bridge_api::{
+    ErrorCode, Failure,
+    tools::{ChangeReply, Conflict, DiffPage, Patch, TaskApply, TaskDiff, TaskUndo},
+};
+use bridge_core::TaskId;
 use bridge_fs_jail::names;
 use bridge_tasks::Moved;
 use bridge_workdir::{Outcome, Saved};
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::{Bridge, Tool};
 use crate::{
-    page::{ITEMS_SIZE, merged},
-    registry::Effect::{Acts, Reads},
+    Bridge,
+    page::ROWS_SIZE,
+    tool::{
+        Effect::{Acts, Reads},
+        Tool,
+    },
 };
 
 const LISTED_PATHS: usize = 30;
 
-pub(super) fn tools() -> Vec<Tool> {
+pub(super) fn tools() -> Vec<Tool<Bridge>> {
     vec![
-        Tool::new("task_diff", Reads, task_diff, "The unified diff of what a finished task really changed."),
+        Tool::new(Reads, task_diff, "The unified diff of what a finished task really changed."),
+        Tool::new(Acts, task_apply, "Merges a worktree task's changes into its cwd, all or nothing."),
         Tool::new(
-            "task_apply",
-            Acts,
-            task_apply,
-            "Merges a worktree task's changes into its cwd, all or nothing.",
-        ),
-        Tool::new(
-            "task_undo",
             Acts,
             task_undo,
             "Takes a task's changes back, keeping later edits, or discards its worktree.",
@@ -36,78 +34,60 @@ pub(super) fn tools() -> Vec<Tool> {
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Diff {
-    task_id: TaskId,
-    /// Only this file or folder.
-    path: Option<String>,
-    offset: Option<u64>,
-}
-
-async fn task_diff(bridge: Arc<Bridge>, call: Diff) -> Result<Value, Failure> {
-    let (path, offset) = (call.path.as_deref().map(names::parse), call.offset.unwrap_or(0));
+async fn task_diff(bridge: Arc<Bridge>, request: TaskDiff) -> Result<DiffPage, Failure> {
+    let (path, offset) = (request.path.as_deref().map(names::parse), request.offset.unwrap_or(0));
     // The text is escaped once in the reply and once more by the client.
-    let page = bridge.tasks.diff(&call.task_id, path.as_deref(), offset, ITEMS_SIZE / 2).await?;
-    let unshown: Vec<_> = page.unshown.iter().take(LISTED_PATHS).map(|path| names::show(path)).collect();
-    let note = format!("{} changed files are too large, sensitive or unreadable to show", page.unshown.len());
-    let left_out = (offset == 0 && !unshown.is_empty()).then(|| json!({"note": note, "notShown": unshown}));
-    // Bytes that are not UTF-8 are spelled as in a name, so that a client can get them back.
-    let diff = names::show(OsStr::from_bytes(&page.diff).as_ref());
-    let reply =
-        json!({"offset": offset, "truncated": page.next.is_some(), "nextOffset": page.next, "diff": diff});
-    Ok(merged(reply, left_out.unwrap_or_default()))
+    let page = bridge.tasks.diff(&request.task_id, path.as_deref(), offset, ROWS_SIZE / 2).await?;
+    let diff = names::show(OsStr::from_bytes(&page.diff).as_ref()).into_owned();
+    let mut patch = Patch { diff, note: None, not_shown: Vec::new() };
+    if offset == 0 && !page.unshown.is_empty() {
+        let count = page.unshown.len();
+        patch.note = Some(format!("{count} changed files are too large, sensitive or unreadable to show"));
+        patch.not_shown =
+            page.unshown.iter().take(LISTED_PATHS).map(|path| names::show(path).into()).collect();
+    }
+    Ok(DiffPage { offset, truncated: page.next.is_some(), next_offset: page.next, patch })
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct OfTask {
-    task_id: TaskId,
+async fn task_apply(bridge: Arc<Bridge>, TaskApply { task_id }: TaskApply) -> Result<ChangeReply, Failure> {
+    let note = "Ignored files and commits are not brought over.";
+    Ok(change_reply(&task_id, bridge.tasks.apply(&task_id).await?, note))
 }
 
-async fn task_apply(bridge: Arc<Bridge>, OfTask { task_id }: OfTask) -> Result<Value, Failure> {
-    Ok(reply(
-        &task_id,
-        bridge.tasks.apply(&task_id).await?,
-        "Ignored files and commits are not brought over.",
-    ))
-}
-
-async fn task_undo(bridge: Arc<Bridge>, OfTask { task_id }: OfTask) -> Result<Value, Failure> {
+async fn task_undo(bridge: Arc<Bridge>, TaskUndo { task_id }: TaskUndo) -> Result<ChangeReply, Failure> {
     let note = "Ignored files and commits are not restored. An edit made while the task ran counts as the task's; savedTo has it.";
-    Ok(reply(&task_id, bridge.tasks.undo(&task_id).await?, note))
+    Ok(change_reply(&task_id, bridge.tasks.undo(&task_id).await?, note))
 }
 
-fn reply(id: &TaskId, moved: Moved, note: &str) -> Value {
+/// `note` goes with a change of the folder's files.
+fn change_reply(id: &TaskId, moved: Moved, note: &str) -> ChangeReply {
+    let done = |note: &str| ChangeReply { ok: true, note: Some(note.into()), ..ChangeReply::default() };
     match moved {
-        Moved::Nothing(why) => json!({"ok": true, "files": 0, "note": why}),
+        Moved::Nothing(why) => ChangeReply { files: Some(0), ..done(why) },
         Moved::Discarded { saved, commits } => {
-            let (files, note) = match saved {
+            let (saved_to, note) = match saved {
                 Saved::Files(files) => (files, "Its ignored files are gone."),
                 Saved::Worktree(copy) => {
                     (Some(copy), "Its changes could not be copied, so savedTo is the whole worktree.")
                 }
             };
-            json!({"ok": true, "discarded": true, "savedTo": files, "commitsSavedTo": commits, "note": note})
+            ChangeReply { discarded: true, saved_to, commits_saved_to: commits, ..done(note) }
         }
         Moved::Files { outcome: Outcome::Done { files, saved }, commits } => {
-            json!({"ok": true, "files": files, "savedTo": saved, "commitsSavedTo": commits, "note": note})
+            ChangeReply { files: Some(files), saved_to: saved, commits_saved_to: commits, ..done(note) }
         }
         Moved::Files { outcome: Outcome::Conflicts(all), .. } => {
             let why = format_args!("{} paths conflict, so nothing was changed", all.len());
-            let failure = Failure::new(
-                ErrorCode::Conflicts,
-                "conflicts with",
-                id,
-                why,
-                "see task_diff, and merge by hand or in a new task",
-            );
-            let listed =
-                all.iter().take(LISTED_PATHS).map(|it| json!({"path": names::show(&it.path), "why": it.why}));
-            merged(
-                merged(json!({"ok": false}), json!(failure)),
-                json!({"conflicts": listed.collect::<Vec<_>>()}),
-            )
+            let fix = "see task_diff, and merge by hand or in a new task";
+            let listed = all.iter().take(LISTED_PATHS);
+            ChangeReply {
+                ok: false,
+                failure: Some(Failure::new(ErrorCode::Conflicts, "conflicts with", id, why, fix)),
+                conflicts: listed
+                    .map(|it| Conflict { path: names::show(&it.path).into(), why: it.why.into() })
+                    .collect(),
+                ..ChangeReply::default()
+            }
         }
     }
 }

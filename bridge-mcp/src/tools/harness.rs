@@ -1,74 +1,60 @@
 //! Tools that ask or change Harness itself: the agent's tools, and how its Web UI shows a session.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use bridge_core::{ErrorCode, Failure, SessionId};
-use bridge_tasks::promptly;
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use bridge_api::{
+    ErrorCode, Failure,
+    tools::{AgentTools, AttachReply, AttachSession, HarnessListTools, RenameReply, RenameSession},
+};
+use bridge_fs_jail::Folders;
+use bridge_tasks::{jail_failure, promptly};
 
-use super::{Bridge, Tool, sessions::expect_all_of};
-use crate::registry::Effect::{Acts, Reads};
+use super::{history, user_files::in_jail};
+use crate::{
+    Bridge,
+    tool::{
+        Effect::{Acts, Reads},
+        Tool,
+    },
+};
 
-pub(super) fn tools() -> Vec<Tool> {
+pub(super) fn tools() -> Vec<Tool<Bridge>> {
     vec![
-        Tool::new(
-            "harness_list_tools",
-            Reads,
-            list_tools,
-            "The names of the tools that Harness's agent has.",
-        ),
-        Tool::new("rename_session", Acts, rename_session, "Sets a session's title."),
-        Tool::new(
-            "attach_session",
-            Acts,
-            attach_session,
-            "Files a session under its folder's workspace in Harness's Web UI.",
-        ),
+        Tool::new(Reads, harness_list_tools, "The names of the tools that Harness's agent has."),
+        Tool::new(Acts, rename_session, "Sets a session's title."),
+        Tool::new(Acts, attach_session, "Files a session under its folder's workspace in Harness's Web UI."),
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct ListTools {
-    /// Default: that of new tasks.
-    preset: Option<String>,
-}
-
-async fn list_tools(bridge: Arc<Bridge>, call: ListTools) -> Result<Value, Failure> {
+async fn harness_list_tools(bridge: Arc<Bridge>, request: HarnessListTools) -> Result<AgentTools, Failure> {
     let presets = bridge.tasks.presets().await?;
-    let preset = bridge_tasks::choose_preset(&presets, call.preset.as_deref())?;
-    Ok(json!({"tools": promptly(bridge.harness.tool_names(preset)).await?, "preset": preset}))
+    let preset = bridge_tasks::choose_preset(&presets, request.preset.as_deref())?;
+    Ok(AgentTools { tools: promptly(bridge.harness.tool_names(preset)).await?, preset: preset.into() })
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Rename {
-    session_id: SessionId,
-    title: String,
+async fn rename_session(bridge: Arc<Bridge>, request: RenameSession) -> Result<RenameReply, Failure> {
+    let title = promptly(bridge.harness.rename(&request.session_id, &request.title)).await?;
+    history::expect_latest_events(&bridge, &request.session_id).await;
+    Ok(RenameReply { ok: true, session_id: request.session_id, title })
 }
 
-async fn rename_session(bridge: Arc<Bridge>, Rename { session_id, title }: Rename) -> Result<Value, Failure> {
-    let title = promptly(bridge.harness.rename(&session_id, &title)).await?;
-    expect_all_of(&bridge, &session_id).await;
-    Ok(json!({"ok": true, "sessionId": session_id, "title": title}))
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Attach {
-    session_id: SessionId,
-    /// Default, and the only one that Harness takes: the session's folder.
-    path: Option<PathBuf>,
-}
-
-async fn attach_session(bridge: Arc<Bridge>, Attach { session_id, path }: Attach) -> Result<Value, Failure> {
-    let folders = bridge.tasks.folders();
+async fn attach_session(bridge: Arc<Bridge>, request: AttachSession) -> Result<AttachReply, Failure> {
+    let AttachSession { session_id, path } = request;
     let cwd = promptly(bridge.harness.inspect(&session_id)).await?.cwd;
-    let folder =
-        (folders.task_folder(Some(path.as_ref().unwrap_or(&cwd)))).map_err(bridge_tasks::jail_failure)?;
+    let workspace_path =
+        in_jail(&bridge, move |jail| workspace_folder(jail.folders(), &cwd, path.as_deref())).await?;
+    let workspace_id = promptly(bridge.harness.attach(&session_id, &workspace_path)).await?;
+    Ok(AttachReply { session_id, workspace_id, workspace_path, attached: true })
+}
+
+/// The real path of `wanted`, which must be the session's own folder, `cwd`.
+fn workspace_folder(folders: &Folders, cwd: &Path, wanted: Option<&Path>) -> Result<PathBuf, Failure> {
+    let folder = folders.task_folder(Some(wanted.unwrap_or(cwd))).map_err(jail_failure)?;
     // Harness would refuse too, but only after it had made the workspace.
-    if folder != folders.resolve(&cwd) {
+    if folder != folders.resolve(cwd) {
         let why = format_args!("a session joins only the workspace of its own folder, {}", cwd.display());
         return Err(Failure::new(
             ErrorCode::WrongFolder,
@@ -78,6 +64,5 @@ async fn attach_session(bridge: Arc<Bridge>, Attach { session_id, path }: Attach
             "leave path out",
         ));
     }
-    let workspace = promptly(bridge.harness.attach(&session_id, &folder)).await?;
-    Ok(json!({"sessionId": session_id, "workspaceId": workspace, "workspacePath": folder, "attached": true}))
+    Ok(folder)
 }

@@ -5,49 +5,17 @@ mod approvals;
 mod changes;
 mod files;
 mod harness;
+mod history;
 mod policy;
 mod session_log;
 mod sessions;
 mod tasks;
+mod user_files;
 mod waiting;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
-
-use bridge_core::Harness;
-use bridge_sessions::History;
-use bridge_tasks::{Tasks, blocking};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::Value;
 
-pub use tasks::lift_result;
-pub use waiting::MAX_WAIT;
-
-type Tool = crate::registry::Tool<Bridge>;
-
-/// What the tools work on.
-pub struct Bridge {
-    /// The task queue.
-    pub tasks: Tasks,
-    /// The Harness that runs the tasks.
-    pub harness: Arc<dyn Harness>,
-    /// Harness's sessions on disk.
-    pub history: Arc<History>,
-    /// Whether `fs_write` is offered.
-    pub may_write_files: bool,
-    /// When the server started.
-    pub started: Instant,
-    /// How long `agent_run` blocks if the call does not say.
-    pub wait: Duration,
-    /// The reply of `config_get`, with the secrets already hidden.
-    pub shown_settings: Value,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct NoArguments {}
+use crate::{Bridge, tool::Tool};
 
 /// What `tools/list` gives when every tool is offered.
 pub fn listing() -> Value {
@@ -55,7 +23,7 @@ pub fn listing() -> Value {
 }
 
 /// Every tool, in the order in which they are listed.
-pub(crate) fn all(may_write_files: bool) -> Vec<Tool> {
+pub(crate) fn all(may_write_files: bool) -> Vec<Tool<Bridge>> {
     [
         tasks::tools(),
         changes::tools(),

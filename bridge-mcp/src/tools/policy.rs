@@ -2,92 +2,73 @@
 
 use std::sync::Arc;
 
-use bridge_core::{ErrorCode, Failure, SandboxMode, SessionId};
+use bridge_api::{
+    ErrorCode, Failure, Policy,
+    tools::{
+        PolicyGet, PresetGet, PresetGetReply, PresetList, PresetListReply, PresetScope, PresetSet,
+        PresetSetReply, SetPolicy, SetPolicyReply,
+    },
+};
 use bridge_tasks::promptly;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use super::{Bridge, NoArguments, Tool, sessions::expect_all_of};
-use crate::registry::Effect::{Acts, Reads};
+use super::history;
+use crate::{
+    Bridge,
+    tool::{
+        Effect::{Acts, Reads},
+        Tool,
+    },
+};
 
-pub(super) fn tools() -> Vec<Tool> {
+pub(super) fn tools() -> Vec<Tool<Bridge>> {
     vec![
-        Tool::new("policy_get", Reads, policy_get, "The sandbox tier of a session, or of new tasks."),
-        Tool::new(
-            "set_policy",
-            Acts,
-            set_policy,
-            "Changes a session's sandbox tier. Ask the user before widening it.",
-        ),
-        Tool::new("preset_list", Reads, preset_list, "Harness's agent presets."),
-        Tool::new("preset_get", Reads, preset_get, "The preset of a session, or of new tasks."),
-        Tool::new("preset_set", Acts, preset_set, "Sets the preset of new tasks, or of a blank session."),
+        Tool::new(Reads, policy_get, "The sandbox tier of a session, or of new tasks."),
+        Tool::new(Acts, set_policy, "Changes a session's sandbox tier. Ask the user before widening it."),
+        Tool::new(Reads, preset_list, "Harness's agent presets."),
+        Tool::new(Reads, preset_get, "The preset of a session, or of new tasks."),
+        Tool::new(Acts, preset_set, "Sets the preset of new tasks, or of a blank session."),
     ]
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct MaybeSession {
-    session_id: Option<SessionId>,
+async fn policy_get(bridge: Arc<Bridge>, request: PolicyGet) -> Result<Policy, Failure> {
+    bridge.tasks.policy(request.session_id).await
 }
 
-async fn policy_get(bridge: Arc<Bridge>, call: MaybeSession) -> Result<Value, Failure> {
-    Ok(json!(bridge.tasks.policy(call.session_id).await?))
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct SetPolicy {
-    session_id: SessionId,
-    mode: SandboxMode,
-}
-
-async fn set_policy(
-    bridge: Arc<Bridge>,
-    SetPolicy { session_id, mode }: SetPolicy,
-) -> Result<Value, Failure> {
+async fn set_policy(bridge: Arc<Bridge>, request: SetPolicy) -> Result<SetPolicyReply, Failure> {
+    let SetPolicy { session_id, mode } = request;
     bridge.tasks.set_policy(session_id.clone(), mode).await?;
-    expect_all_of(&bridge, &session_id).await;
-    Ok(json!({"ok": true, "sessionId": session_id, "sandboxMode": mode}))
+    history::expect_latest_events(&bridge, &session_id).await;
+    Ok(SetPolicyReply { ok: true, session_id, sandbox_mode: mode })
 }
 
-async fn preset_list(bridge: Arc<Bridge>, _: NoArguments) -> Result<Value, Failure> {
+async fn preset_list(bridge: Arc<Bridge>, _: PresetList) -> Result<PresetListReply, Failure> {
     let presets = bridge.tasks.presets().await?;
-    Ok(json!({"default": presets.default, "presets": presets.presets}))
+    Ok(PresetListReply { default: presets.default, presets: presets.presets })
 }
 
-async fn preset_get(bridge: Arc<Bridge>, call: MaybeSession) -> Result<Value, Failure> {
-    let (preset, source) = match (call.session_id, bridge.tasks.own_preset()?) {
-        (Some(session), _) => (promptly(bridge.harness.inspect(&session)).await?.preset, "session"),
-        (None, Some((preset, source))) => (Some(preset), source),
-        (None, None) => (Some(bridge.tasks.presets().await?.default), "harness"),
+async fn preset_get(bridge: Arc<Bridge>, request: PresetGet) -> Result<PresetGetReply, Failure> {
+    let (preset, source) = if let Some(session) = request.session_id {
+        (promptly(bridge.harness.inspect(&session)).await?.preset, "session")
+    } else if let Some((preset, source)) = bridge.tasks.own_preset()? {
+        (Some(preset), source)
+    } else {
+        (Some(bridge.tasks.presets().await?.default), "harness")
     };
-    Ok(json!({"preset": preset, "source": source}))
+    Ok(PresetGetReply { preset, source: source.into() })
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum Scope {
-    NewDefault,
-    Session,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct PresetSet {
-    preset_id: String,
-    scope: Option<Scope>,
-    session_id: Option<SessionId>,
-}
-
-async fn preset_set(bridge: Arc<Bridge>, call: PresetSet) -> Result<Value, Failure> {
-    let scope = if call.session_id.is_some() { Scope::Session } else { Scope::NewDefault };
-    if call.scope.is_some_and(|given| given != scope) {
-        let (why, fix) =
-            ("the scope session needs a sessionId, and new-default takes none", "correct one of them");
-        return Err(Failure::new(ErrorCode::InvalidArgument, "invalid argument", "scope", why, fix));
+async fn preset_set(bridge: Arc<Bridge>, request: PresetSet) -> Result<PresetSetReply, Failure> {
+    let scope = if request.session_id.is_some() { PresetScope::Session } else { PresetScope::NewDefault };
+    if request.scope.is_some_and(|given| given != scope) {
+        let why = "the scope session needs a sessionId, and new-default takes none";
+        return Err(Failure::new(
+            ErrorCode::InvalidArgument,
+            "invalid argument",
+            "scope",
+            why,
+            "correct one of them",
+        ));
     }
-    bridge.tasks.set_preset(call.preset_id.clone(), call.session_id.as_ref()).await?;
-    Ok(json!({"ok": true, "scope": scope, "preset": call.preset_id}))
+    bridge.tasks.set_preset(request.preset_id.clone(), request.session_id.as_ref()).await?;
+    Ok(PresetSetReply { ok: true, scope, preset: request.preset_id })
 }

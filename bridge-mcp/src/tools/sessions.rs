@@ -1,38 +1,44 @@
 //! Tools that list, count and search Harness's history. They read its logs, so they work while it is down.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bridge_core::{ErrorCode, Failure, SessionId, Stats, harness::HarnessState};
-use bridge_sessions::{History, Hit, Part, Query, Scope, Summary};
-use bridge_tasks::{LocalTime, history_failure};
+use bridge_api::{
+    ErrorCode, Failure,
+    tools::{
+        Matched, Page, SearchHit, SearchPage, SearchPart, SessionFilter, SessionList, SessionPage,
+        SessionRow, SessionSearch, SessionStats, StatsReply,
+    },
+};
+use bridge_core::{SessionId, Stats};
+use bridge_sessions::{Hit, Part, Query, Scope, Summary};
+use bridge_tasks::history_failure;
 use jiff::{Span, Timestamp, Zoned, civil::DateTime, tz::TimeZone};
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::{Bridge, Tool, session_log};
+use super::{
+    history::{self, local_time, unless_zero},
+    session_log,
+    user_files::in_jail,
+};
 use crate::{
-    page::{Paging, merged},
-    registry::Effect::Reads,
-    reply::Reply,
+    Bridge,
+    page::Paged,
+    tool::{Effect::Reads, Tool},
 };
 
-/// These tools must answer even if Harness hangs.
-const INSPECT_LIMIT: Duration = Duration::from_secs(3);
+/// How many of the newest tasks are looked through for one with a session.
+const RECENT_TASKS: usize = 100;
 
-pub(super) fn tools() -> Vec<Tool> {
+pub(super) fn tools() -> Vec<Tool<Bridge>> {
     vec![
-        Tool::new("session_list", Reads, session_list, "Harness's sessions, newest first."),
-        Tool::new(
-            "session_search",
-            Reads,
+        Tool::paged(session_list, "Harness's sessions, newest first."),
+        Tool::paged(
             session_search,
             "Finds sessions by any substring, ignoring case, in all of Harness's history. Read around a \
              hit with session_log and aroundSeq.",
         ),
         session_log::tool(),
         Tool::new(
-            "session_stats",
             Reads,
             session_stats,
             "Steps, times and tokens of a session (default: the last task's), or totals by cwd or since.",
@@ -40,191 +46,150 @@ pub(super) fn tools() -> Vec<Tool> {
     ]
 }
 
-/// Runs a call to the history off the async threads: it reads files, and may wait for the first build.
-pub(super) async fn history<T: Send + 'static>(
-    bridge: &Bridge,
-    call: impl FnOnce(&History) -> T + Send + 'static,
-) -> T {
-    let history = Arc::clone(&bridge.history);
-    super::blocking(move || call(&history)).await
-}
-
-/// Has the history wait for all that a live session holds by now, which its log may lack.
-pub(super) async fn expect_all_of(bridge: &Bridge, id: &SessionId) {
-    if bridge.harness.status().state == HarnessState::Ready
-        && bridge.harness.is_loaded(id)
-        && let Ok(Ok(live)) = tokio::time::timeout(INSPECT_LIMIT, bridge.harness.inspect(id)).await
-    {
-        bridge.history.expect(id.clone(), live.last_seq);
-    }
-}
-
-pub(super) fn time(unix_ms: i64) -> LocalTime {
-    LocalTime(Timestamp::from_millisecond(unix_ms).unwrap_or_default())
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Within {
-    /// This folder and those under it.
-    cwd: Option<PathBuf>,
-    /// Last prompted since: a date, a time, or an age such as 7d.
-    since: Option<String>,
-}
-
-impl Within {
-    fn scope(self, bridge: &Bridge) -> Result<Scope, Failure> {
+async fn scope(bridge: &Arc<Bridge>, filter: SessionFilter) -> Result<Scope, Failure> {
+    let since = filter.since.as_deref().map(parse_since).transpose()?;
+    let mut folders = Vec::new();
+    if let Some(cwd) = filter.cwd {
         // Harness stores a folder as it was given, which may be through a link.
-        let folders = bridge.tasks.folders();
-        let spellings =
-            self.cwd.map(|cwd| vec![folders.expand(&cwd).components().collect(), folders.resolve(&cwd)]);
-        let since = self.since.as_deref().map(parse_since).transpose()?;
-        Ok(Scope { folders: spellings.unwrap_or_default(), since: since.map(Timestamp::as_millisecond) })
+        folders.push(bridge.tasks.folders().expand(&cwd).components().collect());
+        folders.push(in_jail(bridge, move |jail| jail.folders().resolve(&cwd)).await);
     }
+    Ok(Scope { folders, since: since.map(Timestamp::as_millisecond) })
 }
 
 fn parse_since(text: &str) -> Result<Timestamp, Failure> {
-    let local = || text.trim().parse::<DateTime>()?.to_zoned(TimeZone::system());
-    let ago = || Zoned::now().checked_sub(text.trim().parse::<Span>()?.abs());
-    text.trim().parse().or_else(|_| local().or_else(|_| ago()).map(|moment| moment.timestamp())).map_err(
-        |_| {
-            let fix = "write it like 2026-05-01, 2026-05-01T09:00:00Z or 7d";
-            Failure::new(ErrorCode::InvalidArgument, "invalid since", text, "it is not a time", fix)
-        },
-    )
+    let trimmed = text.trim();
+    if let Ok(moment) = trimmed.parse() {
+        return Ok(moment);
+    }
+    let local = || trimmed.parse::<DateTime>()?.to_zoned(TimeZone::system());
+    let ago = || Zoned::now().checked_sub(trimmed.parse::<Span>()?.abs());
+    let moment = local().or_else(|_| ago()).map_err(|_| {
+        let fix = "write it like 2026-05-01, 2026-05-01T09:00:00Z or 7d";
+        Failure::new(ErrorCode::InvalidArgument, "invalid since", text, "it is not a time", fix)
+    })?;
+    Ok(moment.timestamp())
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct List {
-    #[serde(flatten)]
-    within: Within,
-    #[serde(flatten)]
-    paging: Paging,
+async fn session_list(bridge: Arc<Bridge>, request: SessionList) -> Result<SessionPage, Failure> {
+    let (scope, paging) = (scope(&bridge, request.filter).await?, request.paging);
+    let listing = history::read(&bridge, move |history| history.list(&scope, paging.range())).await;
+    Ok(SessionPage {
+        page: paging.page(listing.sessions.len(), listing.total),
+        skipped: listing.skipped,
+        skipped_as_newer_format: unless_zero(listing.newer),
+        sessions: listing.sessions.iter().map(|session| session_row(&bridge, session)).collect(),
+    })
 }
 
-async fn session_list(bridge: Arc<Bridge>, List { within, paging }: List) -> Result<Reply, Failure> {
-    let scope = within.scope(&bridge)?;
-    let listing = history(&bridge, move |history| history.list(&scope, paging.range())).await;
-    let row = |session: &Arc<Summary>| {
-        let (header, stats) = (&session.header, Stats::from(session.counters()));
-        json!({
-            "id": header.id,
-            "title": session.title.as_deref().unwrap_or_default(),
-            "cwd": header.cwd,
-            "createdAt": time(header.created_at),
-            "updatedAt": time(session.updated_at),
-            "live": bridge.harness.is_loaded(&header.id),
-            "messageCount": session.message_count(),
-            "inputTokens": stats.input_tokens,
-            "outputTokens": stats.output_tokens,
-            "llmTime": stats.llm_time,
-            "sandboxMode": session.sandbox,
-            "parentId": header.parent_session,
-            "damaged": unless_zero(session.damaged as usize),
-        })
-    };
-    let page = paging.reply(listing.total, "sessions", listing.sessions.iter().map(row));
-    Ok(page.with(json!({"skipped": listing.skipped, "skippedAsNewerFormat": unless_zero(listing.newer)})))
+fn session_row(bridge: &Bridge, session: &Summary) -> SessionRow {
+    let (header, stats) = (&session.header, Stats::from(session.counters()));
+    SessionRow {
+        id: header.id.clone(),
+        title: session.title.clone().unwrap_or_default(),
+        cwd: header.cwd.clone(),
+        created_at: local_time(header.created_at),
+        updated_at: local_time(session.updated_at),
+        live: bridge.harness.is_loaded(&header.id),
+        message_count: session.message_count(),
+        input_tokens: stats.input_tokens,
+        output_tokens: stats.output_tokens,
+        llm_time: stats.llm_time,
+        sandbox_mode: session.sandbox,
+        parent_id: header.parent_session.clone(),
+        damaged: unless_zero(session.damaged),
+    }
 }
 
-pub(super) fn unless_zero(count: usize) -> Option<usize> {
-    (count > 0).then_some(count)
+impl Paged for SessionPage {
+    fn page_and_rows(&mut self) -> (&mut Page, &mut Vec<impl Serialize>) {
+        (&mut self.page, &mut self.sessions)
+    }
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum In {
-    Title,
-    Prompt,
-    Answer,
-    Tool,
-    Context,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Search {
-    query: String,
-    #[serde(default)]
-    regex: bool,
-    /// Default: all but context (what Harness injected).
-    #[serde(rename = "in")]
-    parts: Option<Vec<In>>,
-    #[serde(flatten)]
-    within: Within,
-    #[serde(flatten)]
-    paging: Paging,
-}
-
-async fn session_search(bridge: Arc<Bridge>, call: Search) -> Result<Reply, Failure> {
-    let (scope, paging) = (call.within.scope(&bridge)?, call.paging);
-    let part = |name| match name {
-        In::Title => Part::Title,
-        In::Prompt => Part::Prompt,
-        In::Answer => Part::Answer,
-        In::Tool => Part::Tool,
-        In::Context => Part::Context,
-    };
-    let search = move |history: &History| {
-        let mut query = if call.regex { Query::regex(&call.query) } else { Query::literal(&call.query) }
-            .map_err(history_failure)?;
-        if let Some(parts) = call.parts.filter(|parts| !parts.is_empty()) {
+async fn session_search(bridge: Arc<Bridge>, request: SessionSearch) -> Result<SearchPage, Failure> {
+    let SessionSearch { query, regex, parts, filter, paging } = request;
+    let scope = scope(&bridge, filter).await?;
+    let search = history::read(&bridge, move |history| {
+        let mut query = if regex { Query::regex(&query) } else { Query::literal(&query) }?;
+        if let Some(parts) = parts.filter(|parts| !parts.is_empty()) {
             query = query.within(parts.into_iter().map(part));
         }
-        Ok::<_, Failure>(history.search(&query, &scope, paging.range()))
-    };
-    let found = history(&bridge, search).await?;
-    let row = |Hit { session, seq, snippet, highlight }: &Hit| {
-        let chars_before = |end: usize| snippet.char_indices().take_while(|(at, _)| *at < end).count();
-        json!({
-            "sessionId": session.header.id,
-            "title": session.title.as_deref().unwrap_or_default(),
-            "cwd": session.header.cwd,
-            "updatedAt": time(session.updated_at),
-            "matched": if seq.is_some() { "content" } else { "title" },
-            "snippet": snippet,
-            "highlight": [chars_before(highlight.start), chars_before(highlight.end)],
-            "seq": seq,
-        })
-    };
-    let page = paging.reply(found.total, "results", found.hits.iter().map(row));
-    Ok(page.with(json!({"skipped": unless_zero(found.skipped)})))
+        Ok(history.search(&query, &scope, paging.range()))
+    });
+    let found = search.await.map_err(history_failure)?;
+    Ok(SearchPage {
+        page: paging.page(found.hits.len(), found.total),
+        skipped: unless_zero(found.skipped),
+        results: found.hits.into_iter().map(search_hit).collect(),
+    })
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-struct Count {
-    session_id: Option<SessionId>,
-    #[serde(flatten)]
-    within: Within,
+fn part(part: SearchPart) -> Part {
+    match part {
+        SearchPart::Title => Part::Title,
+        SearchPart::Prompt => Part::Prompt,
+        SearchPart::Answer => Part::Answer,
+        SearchPart::Tool => Part::Tool,
+        SearchPart::Context => Part::Context,
+    }
 }
 
-async fn session_stats(bridge: Arc<Bridge>, Count { session_id, within }: Count) -> Result<Value, Failure> {
-    if within.cwd.is_some() || within.since.is_some() {
-        if let Some(id) = session_id {
+fn search_hit(hit: Hit) -> SearchHit {
+    let chars_before = |end: usize| hit.snippet.char_indices().take_while(|(at, _)| *at < end).count();
+    SearchHit {
+        session_id: hit.session.header.id.clone(),
+        title: hit.session.title.clone().unwrap_or_default(),
+        cwd: hit.session.header.cwd.clone(),
+        updated_at: local_time(hit.session.updated_at),
+        matched: if hit.seq.is_some() { Matched::Content } else { Matched::Title },
+        highlight: [chars_before(hit.highlight.start), chars_before(hit.highlight.end)],
+        snippet: hit.snippet,
+        seq: hit.seq,
+    }
+}
+
+impl Paged for SearchPage {
+    fn page_and_rows(&mut self) -> (&mut Page, &mut Vec<impl Serialize>) {
+        (&mut self.page, &mut self.results)
+    }
+}
+
+async fn session_stats(bridge: Arc<Bridge>, request: SessionStats) -> Result<StatsReply, Failure> {
+    let wants_totals = request.filter.cwd.is_some() || request.filter.since.is_some();
+    let id = match request.session_id {
+        Some(id) if wants_totals => {
             let (why, fix) = ("cwd and since ask for totals over sessions", "leave out one or the other");
             return Err(Failure::new(ErrorCode::InvalidArgument, "cannot also take sessionId", id, why, fix));
         }
-        let scope = within.scope(&bridge)?;
-        let totals = history(&bridge, move |history| history.totals(&scope)).await;
-        return Ok(merged(json!({"sessions": totals.sessions}), json!(Stats::from(totals.counters))));
-    }
-    let last_tasks = || {
-        Ok::<_, Failure>(
-            bridge.tasks.list(None, None, 0, 100)?.tasks.into_iter().find_map(|task| task.session_id),
-        )
+        None if wants_totals => return totals(&bridge, request.filter).await,
+        Some(id) => id,
+        None => last_session(&bridge).await?,
     };
-    let id = session_id.map_or_else(last_tasks, |id| Ok(Some(id)))?.ok_or_else(|| {
-        Failure::new(
-            ErrorCode::NoSession,
-            "missing argument",
-            "sessionId",
-            "no task has run lately",
-            "name one from session_list",
-        )
-    })?;
-    expect_all_of(&bridge, &id).await;
-    let session = history(&bridge, move |history| history.session(&id)).await.map_err(history_failure)?;
-    let head = json!({"sessionId": session.header.id, "damaged": unless_zero(session.damaged as usize)});
-    Ok(merged(head, json!(Stats::from(session.counters()))))
+    history::expect_latest_events(&bridge, &id).await;
+    let session =
+        history::read(&bridge, move |history| history.session(&id)).await.map_err(history_failure)?;
+    Ok(StatsReply {
+        sessions: None,
+        session_id: Some(session.header.id.clone()),
+        damaged: unless_zero(session.damaged),
+        stats: session.counters().into(),
+    })
+}
+
+async fn totals(bridge: &Arc<Bridge>, filter: SessionFilter) -> Result<StatsReply, Failure> {
+    let scope = scope(bridge, filter).await?;
+    let totals = history::read(bridge, move |history| history.totals(&scope)).await;
+    Ok(StatsReply { sessions: Some(totals.sessions), stats: totals.counters.into(), ..StatsReply::default() })
+}
+
+/// The session of the newest task that has one.
+async fn last_session(bridge: &Bridge) -> Result<SessionId, Failure> {
+    let recent = bridge.tasks.list(None, None, 0, RECENT_TASKS)?.tasks;
+    recent.into_iter().find_map(|task| task.session_id).ok_or_else(|| {
+        let (why, fix) = ("no task has run lately", "name one from session_list");
+        Failure::new(ErrorCode::NoSession, "missing argument", "sessionId", why, fix)
+    })
 }
 
 #[cfg(test)]

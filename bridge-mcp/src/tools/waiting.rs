@@ -2,59 +2,78 @@
 
 use std::time::Duration;
 
-use bridge_core::{Failure, TaskId};
-use bridge_tasks::{Progress, Status, Task, Wait, Waited};
-use serde_json::{Value, json};
+use bridge_api::{
+    Failure, Progress, Status, Task,
+    tools::{Attention, MAX_WAIT, TaskReply},
+};
+use bridge_core::TaskId;
+use bridge_tasks::{Tasks, Wait, Waited};
+use futures::FutureExt;
 
-use super::Bridge;
-use crate::call;
+use crate::{Bridge, call};
 
-/// The longest that one call blocks.
-pub const MAX_WAIT: Duration = Duration::from_secs(3600);
-/// `approval_list` has the rest.
+/// How many other tasks come with what they ask. `approval_list` has the rest.
 const ATTENTION_LIMIT: usize = 2;
 
 pub(super) fn limit(wait_ms: Option<u64>, default: Duration) -> Duration {
     wait_ms.map_or(default, Duration::from_millis).min(MAX_WAIT)
 }
 
-pub(super) async fn wait(
+pub(super) async fn for_tasks(
     bridge: &Bridge,
     ids: &[TaskId],
     how: Wait,
     limit: Duration,
 ) -> Result<Waited, Failure> {
-    let (tasks, watched) = (bridge.tasks.clone(), ids.to_vec());
-    let describe = move || {
-        let open = watched.iter().filter_map(|id| tasks.get(id).ok()).find(|task| !task.status.is_final());
-        open.as_ref().map(describe).unwrap_or_default()
-    };
-    bridge.tasks.wait(ids, how, call::patience(limit, describe)).await
+    let (tasks, awaited) = (bridge.tasks.clone(), ids.to_vec());
+    let describe = Box::new(move || describe_first_unfinished(tasks.clone(), awaited.clone()).boxed());
+    bridge.tasks.wait(ids, how, call::timeout_or_hang_up(limit, describe)).await
 }
 
-/// Waits for one task, and gives it as a reply.
-pub(super) async fn task(bridge: &Bridge, id: TaskId, how: Wait, limit: Duration) -> Result<Value, Failure> {
-    let Waited { tasks, attention: others } = wait(bridge, &[id], how, limit).await?;
-    let mut reply = json!(tasks.first());
-    reply["next"] = match tasks.first().map(|task| (task.status, &task.progress)) {
-        Some((_, Some(progress @ Progress::Waiting { waiting_for }))) if progress.needs_apply() => {
-            waiting_for.as_str().into()
+pub(super) async fn for_task(
+    bridge: &Bridge,
+    id: TaskId,
+    how: Wait,
+    limit: Duration,
+) -> Result<TaskReply, Failure> {
+    let mut waited = for_tasks(bridge, &[id], how, limit).await?;
+    let task = waited.tasks.remove(0);
+    let next = next_call(&task).map(str::to_owned);
+    Ok(TaskReply { task, next, attention: attention(waited.attention), truncated: false })
+}
+
+fn next_call(task: &Task) -> Option<&str> {
+    match (task.status, &task.progress) {
+        (_, Some(progress @ Progress::Waiting { waiting_for })) if progress.needs_apply() => {
+            Some(waiting_for)
         }
-        Some((Status::NeedsInput, _)) => "approval_respond or question_respond, with waitMs".into(),
-        Some((Status::Queued | Status::Running, _)) => "task_result, with waitMs".into(),
-        _ if reply["worktree"].is_string() => {
-            "task_apply or task_undo. Ignored files were absent from the worktree.".into()
+        (Status::NeedsInput, _) => Some("approval_respond or question_respond, with waitMs"),
+        (Status::Queued | Status::Running, _) => Some("task_result, with waitMs"),
+        _ if task.worktree.is_some() => {
+            Some("task_apply or task_undo. Ignored files were absent from the worktree.")
         }
-        _ => Value::Null,
-    };
-    reply["attention"] = attention(&others);
-    Ok(reply)
+        _ => None,
+    }
 }
 
 /// Other tasks that need input. The first few come with what they ask, so no further call is needed.
-pub(super) fn attention(others: &[Task]) -> Value {
-    let entry = |(index, task): (usize, &Task)| json!({"taskId": task.task_id, "pending": (index < ATTENTION_LIMIT).then_some(&task.pending)});
-    if others.is_empty() { Value::Null } else { others.iter().enumerate().map(entry).collect() }
+pub(super) fn attention(others: Vec<Task>) -> Vec<Attention> {
+    let entry = |(index, task): (usize, Task)| Attention {
+        task_id: task.task_id,
+        pending: (index < ATTENTION_LIMIT).then_some(task.pending),
+    };
+    others.into_iter().enumerate().map(entry).collect()
+}
+
+async fn describe_first_unfinished(tasks: Tasks, ids: Vec<TaskId>) -> String {
+    for id in &ids {
+        if let Ok(task) = tasks.get(id)
+            && !task.status.is_final()
+        {
+            return describe(&task);
+        }
+    }
+    String::new()
 }
 
 fn describe(task: &Task) -> String {
@@ -62,12 +81,8 @@ fn describe(task: &Task) -> String {
         (_, Status::NeedsInput) | (None, _) => task.status.as_str().to_owned(),
         (Some(Progress::Waiting { waiting_for, .. }), _) => format!("waiting for {waiting_for}"),
         (Some(Progress::Working(work)), _) => {
-            format!(
-                "step {}, {} tokens: {}",
-                work.steps + 1,
-                work.tokens,
-                work.tool.as_deref().unwrap_or("model")
-            )
+            let tool = work.tool.as_deref().unwrap_or("model");
+            format!("step {}, {} tokens: {tool}", work.steps + 1, work.tokens)
         }
     }
 }

@@ -1,0 +1,84 @@
+//! The server's log on standard error, the audit record, and keeping log files bounded.
+
+use std::{
+    fs::{self, File},
+    io::{self, stderr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bridge_api::{ErrorCode, Failure};
+use bridge_cli::{
+    state::{LOG, StateDir},
+    wants_colour,
+};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+/// Targets match by prefix, so this is the bridge's own crates and no library.
+const DEFAULT: &str = "hermes_dsh_bridge=info,bridge_=info";
+const AUDIT_LOG: &str = "audit.log";
+const MAX_LOG_BYTES: u64 = 8 << 20;
+const TRIM_EVERY: Duration = Duration::from_secs(30);
+
+pub fn start(state: StateDir) -> Result<(), Failure> {
+    let wanted = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
+    let wanted = wanted.as_deref().unwrap_or(DEFAULT);
+    // rmcp logs whole requests, and the audit record holds commands, so they stay off unless asked for by name.
+    let filter: Targets =
+        format!("rmcp=off,{}=off,{wanted}", bridge_tasks::AUDIT).parse().map_err(|error| {
+            Failure::new(
+                ErrorCode::InvalidSettings,
+                "invalid RUST_LOG",
+                wanted,
+                error,
+                "use a level, such as debug",
+            )
+        })?;
+    let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+    let lines = if wants_colour(stderr()) { lines } else { lines.with_ansi(false) };
+    let audit = fmt::layer()
+        .json()
+        .flatten_event(true)
+        .with_level(false)
+        .with_target(false)
+        .with_writer(state.open(AUDIT_LOG)?);
+    let audited = Targets::new().with_target(bridge_tasks::AUDIT, Level::INFO);
+    tracing_subscriber::registry().with(lines.with_filter(filter)).with(audit.with_filter(audited)).init();
+    Ok(())
+}
+
+/// Rotates the logs now, before Harness writes to its own, and then for as long as the server runs.
+pub async fn keep_bounded(state_dir: &Path, harness_dir: &Path) {
+    let logs = [state_dir.join(LOG), state_dir.join(AUDIT_LOG), harness_dir.join(bridge_harness::LOG_FILE)];
+    rotate_all(&logs).await;
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(TRIM_EVERY).await;
+            rotate_all(&logs).await;
+        }
+    });
+}
+
+async fn rotate_all(logs: &[PathBuf]) {
+    let logs = logs.to_vec();
+    bridge_tasks::blocking(move || {
+        for log in logs {
+            if let Err(error) = rotate(&log)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!(%error, ?log, "cannot rotate a log");
+            }
+        }
+    })
+    .await;
+}
+
+/// Copies and truncates, since other processes hold these files open, for appending.
+fn rotate(log: &Path) -> io::Result<()> {
+    if log.metadata()?.len() > MAX_LOG_BYTES {
+        fs::copy(log, log.with_added_extension("1"))?;
+        File::options().write(true).open(log)?.set_len(0)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! `tasks` and `cancel`.
+
+use std::process::ExitCode;
+
+use bridge_api::{
+    Status,
+    tools::{TaskCancel, TaskList, TaskPage},
+};
+use bridge_core::TaskId;
+
+use super::list_args::ListArgs;
+use crate::{
+    client::Client,
+    exit::CommandResult,
+    input::one_of,
+    layout::{self, plain},
+    output::Output,
+    settings::Config,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only tasks with this status
+    #[arg(long, value_parser = one_of::<Status>(Status::ALL.map(Status::as_str)))]
+    status: Option<Status>,
+    #[command(flatten)]
+    list: ListArgs,
+}
+
+pub async fn list(args: Args, config: &Config, output: Output) -> CommandResult {
+    let request = TaskList { status: args.status, cwd: args.list.cwd()?, paging: args.list.paging() };
+    output.show(&Client::starting(config).await?.call(request).await?, describe);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn describe(reply: &TaskPage) -> String {
+    if reply.tasks.is_empty() {
+        return "No tasks.".into();
+    }
+    let rows = reply.tasks.iter().map(|row| {
+        [plain(&row.id), plain(&row.status), plain(&row.created_at), plain(&row.cwd), plain(&row.title)]
+    });
+    layout::table(["ID", "STATUS", "CREATED", "FOLDER", "TITLE"], rows) + &layout::next_page_hint(&reply.page)
+}
+
+pub async fn cancel(task_id: TaskId, config: &Config, output: Output) -> CommandResult {
+    let reply = Client::starting(config).await?.call(TaskCancel { task_id }).await?;
+    let done = if reply.status == Status::Cancelled { "Cancelled." } else { "It is stopping." };
+    Ok(output.receipt(&reply, reply.failure.as_ref(), done))
+}
