@@ -113,7 +113,7 @@ async fn of_two_answers_at_once_one_decides_and_the_receipt_is_true() {
 }
 
 #[tokio::test]
-async fn questions_edits_and_long_commands_are_shown_as_they_are() {
+async fn a_question_takes_only_its_own_options_or_free_text() {
     let scratch = Scratch::new();
     let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
 
@@ -131,7 +131,12 @@ async fn questions_edits_and_long_commands_are_shown_as_they_are() {
         .await;
     assert_eq!(answered["receipt"], "accepted", "{answered}");
     assert!(text(&answered["task"]["result"]["toolResults"][0]).contains(r#"["Redis"],"custom":"快""#));
+}
 
+#[tokio::test]
+async fn long_arguments_are_cut_and_can_be_paged_until_a_cancel_withdraws_them() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
     let content = "汉\"\n".repeat(20_000);
     let mut write = json!({"file_path": app.join("big"), "content": content});
     (write["sandbox_permissions"], write["justification"]) =

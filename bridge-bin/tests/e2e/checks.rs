@@ -34,7 +34,7 @@ async fn a_failed_check_is_an_error_until_repaired_and_a_check_is_confined() {
     let cut_short =
         bridge.call("agent_run", claim(json!({"checks": ["cat trap; exit 4"], "maxRepairs": 1}))).await;
     assert_eq!(json!([cut_short["status"], cut_short["checks"][0]["exitCode"]]), json!(["error", 4]));
-    assert_ne!(cut_short["code"], "check-failed");
+    assert_eq!(cut_short["code"], "provider-error");
 
     let outside = scratch.project("outside").join("written");
     let plan = json!({

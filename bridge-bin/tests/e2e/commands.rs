@@ -71,23 +71,39 @@ async fn racing_calls_share_one_server_in_a_deep_folder_with_no_port() {
 }
 
 #[tokio::test]
-async fn call_hides_secrets_and_notices_changed_settings() {
+async fn call_shows_the_settings_without_their_secrets() {
     let scratch = Scratch::new();
     let bridge = without_harness(&scratch).settings(json!({"authToken": "hunter2", "model": "m"})).prepare();
     let shown = cli(&bridge, &["call", "config_get"]).await;
     assert_eq!((&shown.json()["authToken"], &shown.json()["maxAgents"]), (&json!("***"), &json!(8)));
     assert_eq!(cli(&bridge, &["call", "status_get"]).await.json()["model"], "m");
+}
 
+#[tokio::test]
+async fn call_exits_with_1_for_an_unknown_tool_or_bad_json() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).prepare();
     let unknown = cli(&bridge, &["call", "nothing"]).await;
     assert_eq!((unknown.code, &unknown.json()["code"]), (Some(1), &json!("unknown-tool")));
     cli(&bridge, &["call", "echo", "{oops"]).await.assert_one_error(&["JSON object"]);
+}
 
+#[tokio::test]
+async fn a_closed_pipe_is_no_failure() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).start().await;
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let closed = bridge.cli(["status"]).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
     let closed = closed.wait_with_output().await.unwrap();
     assert!(closed.status.success() && closed.stderr.is_empty(), "{closed:?}");
+}
 
+#[tokio::test]
+async fn a_command_notices_settings_that_changed_since_the_server_started() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).settings(json!({"authToken": "hunter2"})).start().await;
+    assert_eq!(cli(&bridge, &["status"]).await.stderr, "");
     let settings = fs::read_to_string(bridge.config_path()).unwrap();
     fs::write(bridge.config_path(), settings.replace("hunter2", "hunter3")).unwrap();
     assert!(cli(&bridge, &["status"]).await.stderr.contains("the settings have changed"));

@@ -3,9 +3,10 @@
 use std::{
     fs,
     os::unix::fs::{PermissionsExt, symlink},
+    path::PathBuf,
 };
 
-use bridge_testkit::Scratch;
+use bridge_testkit::{Bridge, Scratch};
 use rustix::{
     fs::{CWD, FileType, Mode, mknodat},
     process::{Pid, Resource, Rlimit, prlimit},
@@ -14,16 +15,17 @@ use serde_json::json;
 
 use crate::world::{assert_failure, bridge, done, task, text};
 
-#[tokio::test]
-async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
-    let scratch = Scratch::new();
+const WITH_BOM: &[u8] = b"\xEF\xBB\xBFh\r\n";
+
+/// A server that may write, and its one root, which holds files of every awkward kind.
+async fn with_awkward_files(scratch: &Scratch) -> (Bridge, PathBuf) {
     let (root, other) = (scratch.project("root"), scratch.project("root-other"));
     symlink(&root, scratch.home().join("link")).unwrap();
     let settings = json!({"workspaceRoots": [root], "enableFsWrite": true, "denyGlobs": ["*.db", "~/link/vault"], "harness": {"command": "false"}});
-    let bridge = bridge(&scratch).settings(settings).start().await;
+    let bridge = bridge(scratch).settings(settings).start().await;
     let files: [(&str, &[u8]); 7] = [
         ("utf16", b"\xFF\xFEh\0\r\0\n\0"),
-        ("bom", b"\xEF\xBB\xBFh\r\n"),
+        ("bom", WITH_BOM),
         ("png", b"\x89PNG\r\n\x1A\n\0\0\0\rIHDR"),
         ("gbk", b"ok\n\xD6\xD0\xCE\xC4"),
         (".env", b"SECRET"),
@@ -41,11 +43,24 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
     }
     mknodat(CWD, root.join("fifo"), FileType::Fifo, Mode::RWXU, 0).unwrap();
     fs::File::create(root.join("sparse")).unwrap().set_len(2 << 30).unwrap();
+    (bridge, root)
+}
+
+#[tokio::test]
+async fn text_is_read_whatever_its_encoding_and_through_a_link_inside_the_root() {
+    let scratch = Scratch::new();
+    let (bridge, _) = with_awkward_files(&scratch).await;
 
     for path in ["utf16", "bom", "in"] {
         let page = bridge.call("fs_read", json!({"path": path})).await;
         assert_eq!((&page["content"], &page["totalLines"]), (&json!("1\th"), &json!(1)), "{page}");
     }
+}
+
+#[tokio::test]
+async fn a_path_that_leads_out_or_to_a_secret_is_neither_read_nor_written() {
+    let scratch = Scratch::new();
+    let (bridge, _) = with_awkward_files(&scratch).await;
     for (path, code, words) in [
         ("out", "outside-roots", "workspaceRoots"),
         ("../root-other/file", "outside-roots", "workspaceRoots"),
@@ -66,6 +81,12 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
             );
         }
     }
+}
+
+#[tokio::test]
+async fn a_read_that_gives_no_text_says_why() {
+    let scratch = Scratch::new();
+    let (bridge, _) = with_awkward_files(&scratch).await;
     for (arguments, code, words) in [
         (json!({"path": "png"}), "not-text", "binary"),
         (json!({"path": "gbk"}), "not-text", "line 2 is not UTF-8"),
@@ -76,6 +97,12 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
     ] {
         assert_failure(&bridge.call("fs_read", arguments).await, code, words);
     }
+}
+
+#[tokio::test]
+async fn a_refused_write_says_why_and_makes_nothing() {
+    let scratch = Scratch::new();
+    let (bridge, _) = with_awkward_files(&scratch).await;
     assert_failure(
         &bridge.call("fs_write", json!({"path": "a/.GIT/x", "content": ""})).await,
         "not-writable",
@@ -92,11 +119,22 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
         "UTF-16",
     );
     assert_eq!(bridge.call("fs_stat", json!({"path": "a"})).await["exists"], false);
+}
+
+#[tokio::test]
+async fn a_listing_is_sorted_and_hides_secrets() {
+    let scratch = Scratch::new();
+    let (bridge, _) = with_awkward_files(&scratch).await;
     let listing = bridge.call("fs_list", json!({"path": "."})).await;
     let names: Vec<_> =
         listing["entries"].as_array().unwrap().iter().map(|entry| text(&entry["name"])).collect();
     assert_eq!(names.join(" "), "bom dangling fifo gbk in out png sparse utf16");
+}
 
+#[tokio::test]
+async fn a_long_line_is_paged_by_column() {
+    let scratch = Scratch::new();
+    let (bridge, _) = with_awkward_files(&scratch).await;
     let line = "汉".repeat((4 << 20) / 3);
     bridge.call("fs_write", json!({"path": "long", "content": line})).await;
     let (mut read, mut page) = (String::new(), json!({"nextColumn": 1}));
@@ -111,7 +149,13 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
         };
     }
     assert!(read == line);
+}
 
+#[tokio::test]
+async fn a_write_to_a_full_disk_changes_nothing() {
+    let scratch = Scratch::new();
+    let (bridge, root) = with_awkward_files(&scratch).await;
+    let before = fs::read_dir(&root).unwrap().count();
     // A limit on file size stands in for a full disk.
     let server = Pid::from_raw(bridge.pid().cast_signed());
     prlimit(server, Resource::Fsize, Rlimit { current: Some(100_000), maximum: None }).unwrap();
@@ -119,8 +163,8 @@ async fn awkward_files_are_read_rightly_or_refused_with_the_cause() {
         let write = json!({"path": path, "mode": mode, "content": "x".repeat(200_000)});
         assert_failure(&bridge.call("fs_write", write).await, "io-error", "disk");
     }
-    assert_eq!(fs::read(root.join("bom")).unwrap(), files[1].1);
-    assert_eq!(fs::read_dir(&root).unwrap().count(), 13);
+    assert_eq!(fs::read(root.join("bom")).unwrap(), WITH_BOM);
+    assert_eq!(fs::read_dir(&root).unwrap().count(), before);
 }
 
 #[tokio::test]

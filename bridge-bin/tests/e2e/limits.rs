@@ -11,7 +11,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use crate::world::{bridge, submit, task, text};
+use crate::world::{assert_failure, bridge, submit, task, text};
 
 const MIB: usize = 1 << 20;
 
@@ -58,16 +58,24 @@ fn frame(row: &Value) -> Vec<u8> {
     [&[0x28, 0xb5, 0x2f, 0xfd, 0, 0x58], &block[..3], row.as_bytes()].concat()
 }
 
-#[tokio::test]
-async fn input_past_each_limit_is_refused_and_service_goes_on() {
-    let scratch = Scratch::new();
-    let silent = with_silent_harness(&scratch);
-    let (bridge, app) = (silent.start().await, scratch.project("app"));
-    // So 128 connections, and 64 waits.
+/// A server with little memory, and with room for 128 connections and 64 waits.
+async fn capped(setup: BridgeBuilder) -> Bridge {
+    let bridge = setup.start().await;
     for (resource, limit) in [(Resource::Data, 768 * MIB as u64), (Resource::Nofile, 256)] {
         let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
         prlimit(Pid::from_raw(bridge.pid().cast_signed()), resource, limit).unwrap();
     }
+    bridge
+}
+
+async fn assert_still_serves(bridge: &Bridge) {
+    assert_eq!(bridge.call("echo", json!({"text": "here"})).await["text"], "here");
+}
+
+#[tokio::test]
+async fn a_crowd_of_connections_evicts_the_idle_and_never_a_wait() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (capped(with_silent_harness(&scratch)).await, scratch.project("app"));
     let token = bridge.token();
 
     let id = submit(&bridge, task(&app, [], json!({}))).await;
@@ -88,12 +96,24 @@ async fn input_past_each_limit_is_refused_and_service_goes_on() {
     bridge.call("task_cancel", json!({"taskId": id})).await;
     let ended: Vec<_> = waits.collect().await;
     assert!(ended.iter().all(|task| task["status"] == "cancelled"), "{ended:?}");
+}
 
+#[tokio::test]
+async fn a_body_past_the_limit_is_refused_whether_or_not_it_names_its_length() {
+    let scratch = Scratch::new();
+    let bridge = capped(with_silent_harness(&scratch)).await;
     let chunk = format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{}", 64 * MIB, " ".repeat(32 * MIB + 1));
     for rest in [chunk, format!("Content-Length: {}\r\n\r\n", 32 * MIB + 1)] {
-        let refused = response(begin(&bridge, &token, &rest).await).await;
+        let refused = response(begin(&bridge, &bridge.token(), &rest).await).await;
         assert!(refused.starts_with("HTTP/1.1 413") && refused.contains("32 MiB"), "{refused}");
     }
+    assert_still_serves(&bridge).await;
+}
+
+#[tokio::test]
+async fn json_with_too_many_values_or_levels_is_a_tool_error() {
+    let scratch = Scratch::new();
+    let bridge = capped(with_silent_harness(&scratch)).await;
     let tiny = format!("[{}0]", "0,".repeat(15 * MIB));
     for (value, words) in [(&tiny, "20000 values"), (&("[".repeat(MIB) + &"]".repeat(MIB)), "64 levels")] {
         let refused = echo_raw(&bridge, value).await;
@@ -101,14 +121,32 @@ async fn input_past_each_limit_is_refused_and_service_goes_on() {
         assert!(parts.iter().all(|part| refused.contains(part)), "{refused}");
     }
     assert!(bridge.call_error("task_wait", json!({"taskIds": tiny[..MIB]})).await.contains("20000 values"));
+    assert_still_serves(&bridge).await;
+}
+
+#[tokio::test]
+async fn large_bodies_that_arrive_together_are_all_served() {
+    let scratch = Scratch::new();
+    let bridge = capped(with_silent_harness(&scratch)).await;
     let large = format!("{}0", " ".repeat(8 * MIB));
     let replies = join_all((0..12).map(|_| echo_raw(&bridge, &large))).await;
     assert!(replies.iter().all(|reply| reply.contains("heard")), "{replies:?}");
+}
 
+#[tokio::test]
+async fn a_search_pattern_that_is_too_large_is_refused() {
+    let scratch = Scratch::new();
+    let bridge = capped(with_silent_harness(&scratch)).await;
     for query in ["a".repeat(5000), r"(\w{500}){500}".into()] {
         let refused = bridge.call("session_search", json!({"query": query, "regex": true})).await;
-        assert!(refused["code"].is_string() && refused.get("sessions").is_none(), "{refused}");
+        assert_failure(&refused, "invalid-query", "invalid query");
     }
+}
+
+#[tokio::test]
+async fn a_frame_that_inflates_past_the_limit_costs_only_itself() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (capped(with_silent_harness(&scratch)).await, scratch.project("app"));
     let folder = scratch.dsh_home().join("sessions/--app--/bomb");
     fs::create_dir_all(&folder).unwrap();
     let header = json!({"type": "session", "version": 4, "id": "bomb", "createdAt": 1, "cwd": app});
@@ -118,12 +156,17 @@ async fn input_past_each_limit_is_refused_and_service_goes_on() {
         .unwrap();
     let log = bridge.call("session_log", json!({"sessionId": "bomb"})).await;
     assert!(log["damaged"] == 1 && log["events"].to_string().contains("survivor"), "{log}");
+}
 
+#[tokio::test]
+async fn a_line_of_four_gigabytes_is_paged() {
+    let scratch = Scratch::new();
+    let app = scratch.project("app");
+    let bridge = capped(with_silent_harness(&scratch).settings(json!({"workspaceRoots": [app]}))).await;
     // The rest of the line is a hole in the file.
     let mut line = fs::File::create(app.join("line")).unwrap();
     line.write_all("x".repeat(MIB).as_bytes()).and_then(|()| line.set_len(4 << 30)).unwrap();
     let page = bridge.call("fs_read", json!({"path": app.join("line")})).await.to_string();
     assert!(page.contains("xxxx") && page.contains("next") && page.len() <= 30_000, "{page}");
-
-    assert_eq!(bridge.call("echo", json!({"text": "here"})).await["text"], "here");
+    assert_still_serves(&bridge).await;
 }

@@ -12,6 +12,7 @@ mod doctor;
 mod example_client;
 mod files;
 mod hermes;
+mod hung_mount;
 mod limits;
 mod mcp;
 mod needles;

@@ -54,9 +54,9 @@ async fn the_port_needs_the_token_and_a_known_host_and_origin() {
 }
 
 #[tokio::test]
-async fn bad_calls_are_explained_and_service_goes_on() {
+async fn a_malformed_call_is_explained() {
     let scratch = Scratch::new();
-    let bridge = without_harness(&scratch).env("RUST_LOG", "trace").start().await;
+    let bridge = without_harness(&scratch).start().await;
 
     let (_, reply) = send(post(&bridge, "{oops").bearer_auth(bridge.token())).await;
     assert_eq!(reply["error"]["code"], -32700, "{reply}");
@@ -74,19 +74,46 @@ async fn bad_calls_are_explained_and_service_goes_on() {
         let error = bridge.call_error(tool, arguments).await;
         assert!(error.contains(words), "{error}");
     }
-    let unknown = bridge.call("task_result", json!({"taskId": "none", "waitMs": "20"})).await;
-    assert_failure(&unknown, "task-not-found", "none");
-    let echoed = bridge.call("echo", json!({"text": "private 你好", "loud": true})).await;
-    assert_eq!(echoed, json!({"text": "private 你好", "ignored": ["loud"]}));
-    assert!(!bridge.log().contains("private 你好"));
+}
 
-    // Past rmcp's own limit of 4 MiB, a field's limit still gets a tool result.
+#[tokio::test]
+async fn a_reading_tool_lists_the_arguments_that_it_ignored() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).start().await;
+    let echoed = bridge.call("echo", json!({"text": "你好", "loud": true})).await;
+    assert_eq!(echoed, json!({"text": "你好", "ignored": ["loud"]}));
+}
+
+#[tokio::test]
+async fn arguments_stay_out_of_the_log_at_any_level() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).env("RUST_LOG", "trace").start().await;
+    assert_eq!(bridge.call("echo", json!({"text": "private 你好"})).await["text"], "private 你好");
+    assert!(bridge.log().contains("listening") && !bridge.log().contains("private 你好"));
+}
+
+#[tokio::test]
+async fn an_argument_past_its_limit_gets_a_tool_result() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).start().await;
+    // It is past rmcp's own limit of 4 MiB too.
     let long = "x".repeat(5 << 20);
     let refused = bridge.call("agent_run", json!({"task": "x", "context": long})).await;
-    assert!(refused["code"].is_string() && refused.get("taskId").is_none(), "{refused}");
-    let cut = bridge.call("echo", json!({"text": long})).await;
-    assert!(cut["truncated"] == true && text(&cut["text"]).len() < 30_000);
+    assert_failure(&refused, "too-large", "context");
+}
 
+#[tokio::test]
+async fn a_reply_that_is_too_long_is_cut_and_marked() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).start().await;
+    let cut = bridge.call("echo", json!({"text": "x".repeat(5 << 20)})).await;
+    assert!(cut["truncated"] == true && text(&cut["text"]).len() < 30_000);
+}
+
+#[tokio::test]
+async fn only_the_tools_that_act_lack_the_read_only_hint() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).start().await;
     let listed = bridge.rpc("tools/list", json!({})).await;
     let tools = listed["tools"].as_array().unwrap().iter();
     let acting = tools.filter(|tool| tool["annotations"]["readOnlyHint"] != true);

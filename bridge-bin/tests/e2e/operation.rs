@@ -138,17 +138,29 @@ async fn the_plugins_block_starts_the_bridge_as_it_is_pasted() {
 }
 
 #[tokio::test]
-async fn the_command_line_has_help_and_completions_and_is_quiet_on_a_closed_pipe() {
+async fn each_shell_has_completions() {
     let scratch = Scratch::new();
-    let bridge = without_harness(&scratch).start().await;
+    let bridge = without_harness(&scratch).prepare();
     for shell in ["bash", "zsh", "fish"] {
         let ran = cli(&bridge, &["completions", shell]).await;
         assert!(ran.code == Some(0) && ran.stdout.contains("doctor"), "{ran:?}");
     }
+}
+
+#[tokio::test]
+async fn the_main_commands_have_examples_in_their_help() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).prepare();
     for command in ["run", "search", "wait", "call"] {
         let ran = cli(&bridge, &[command, "--help"]).await;
         assert!(ran.stdout.contains(&format!("Examples:\n  hermes-dsh-bridge {command} ")), "{ran:?}");
     }
+}
+
+#[tokio::test]
+async fn every_command_is_quiet_on_a_closed_pipe() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).start().await;
     let commands = "--help,completions zsh,reference,doctor,status,tasks,approvals,sessions,search x,log x,diff x,wait x,\
                     cancel x,approve x,reject x,run x --cwd gone,call status_get,setup hermes --print,setup systemd --print,stdio,stop";
     for command in commands.split(',') {

@@ -60,8 +60,12 @@ async fn each_tier_holds_also_after_set_policy_and_a_restart() {
         let (session, wrote) = probe(&bridge, &scratch, json!({"sandbox": tier})).await;
         assert!(wrote == writes && changed.iter().all(|(other, ..)| *other != session), "{tier}");
     }
+}
 
-    // Two readers share the folder, so neither can become its writer.
+#[tokio::test]
+async fn a_reader_becomes_a_writer_only_once_it_has_the_folder_to_itself() {
+    let scratch = Scratch::new();
+    let bridge = bridge(&scratch).start().await;
     let reader = async |gate| {
         let steps = [Step::say("Read.").after_gate(gate)];
         let id = submit(&bridge, task(&scratch.project("app"), steps, json!({"sandbox": "read-only"}))).await;

@@ -5,7 +5,10 @@ use std::{fs, path::Path};
 use bridge_testkit::{Scratch, Step, eventually, script};
 use serde_json::{Value, json};
 
-use crate::world::{assert_failure, bridge, done, settled, submit, task, text};
+use crate::{
+    limits::with_silent_harness,
+    world::{assert_failure, bridge, done, settled, submit, task, text},
+};
 
 /// A command that holds a lock on `name` for as long as it or its child lives.
 pub fn holding(name: &str) -> String {
@@ -70,37 +73,51 @@ async fn a_task_outlives_its_caller_and_a_cancel_ends_all_that_it_started() {
         [&page["tasks"][0]["id"], &page["total"], &page["nextOffset"]],
         [&queued, &json!(2), &json!(1)]
     );
-    for tool in ["task_result", "task_cancel"] {
-        assert_failure(&bridge.call(tool, json!({"taskId": "nope"})).await, "task-not-found", "nope");
-    }
-    assert_failure(
-        &bridge.call("task_wait", json!({"taskIds": [queued, "nope"]})).await,
-        "task-not-found",
-        "nope",
-    );
 }
 
 #[tokio::test]
-async fn steering_budgets_and_repeats() {
+async fn submissions_with_one_key_are_one_task() {
+    let scratch = Scratch::new();
+    let bridge = with_silent_harness(&scratch).start().await;
+    let keyed = task(&scratch.project("app"), [], json!({"idempotencyKey": "k"}));
+    let ids = futures::future::join_all((0..10).map(|_| submit(&bridge, keyed.clone()))).await;
+    assert!(ids.iter().all(|id| *id == ids[0]), "{ids:?}");
+    assert_eq!(bridge.call("task_list", json!({})).await["total"], 1);
+}
+
+#[tokio::test]
+async fn a_wait_for_any_returns_when_one_task_ends() {
+    let scratch = Scratch::new();
+    let bridge = with_silent_harness(&scratch).start().await;
+    let stays = submit(&bridge, task(&scratch.project("a"), [], json!({}))).await;
+    let ends = submit(&bridge, task(&scratch.project("b"), [], json!({}))).await;
+    let (any, _) = tokio::join!(
+        bridge.call("task_wait", json!({"taskIds": [stays, ends], "until": "any", "waitMs": 600_000})),
+        bridge.call("task_cancel", json!({"taskId": ends})),
+    );
+    assert_eq!([&any["unfinished"], &any["tasks"][0]["taskId"]], [&json!(1), &ends], "{any}");
+}
+
+#[tokio::test]
+async fn a_task_is_steered_within_its_turn_and_not_after_its_end() {
     let scratch = Scratch::new();
     let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
-
-    let keyed = task(&app, [Step::bash("echo 1 >> ran").after_gate("steer")], json!({"idempotencyKey": "k"}));
-    let ids = futures::future::join_all((0..10).map(|_| submit(&bridge, keyed.clone()))).await;
-    assert!(ids.iter().all(|id| *id == ids[0]));
+    let id = submit(&bridge, task(&app, [Step::bash("echo 1 >> ran").after_gate("steer")], json!({}))).await;
     scratch.model().wait_for_gate("steer").await;
-    let quick = submit(&bridge, task(&scratch.project("quick"), [], json!({}))).await;
-    let any = bridge.call("task_wait", json!({"taskIds": [ids[0], quick], "until": "any"})).await;
-    assert_eq!([&any["unfinished"], &any["tasks"][0]["taskId"]], [&json!(1), &quick], "{any}");
-    let steer = json!({"taskId": ids[0], "message": script([Step::say("Steered.")])});
+    let steer = json!({"taskId": id, "message": script([Step::say("Steered.")])});
     assert_eq!(bridge.call("task_steer", steer.clone()).await["ok"], true);
     scratch.model().open_gate("steer");
-    let result = settled(&bridge, &ids[0]).await["result"].take();
+    let result = settled(&bridge, &id).await["result"].take();
     assert_eq!((&result["assistantText"], &result["stats"]["rounds"]), (&json!("Steered."), &json!(1)));
     assert_eq!(fs::read_to_string(app.join("ran")).unwrap(), "1\n");
     assert_failure(&bridge.call("task_steer", steer).await, "not-running", "done");
-    assert_failure(&bridge.call("task_cancel", json!({"taskId": ids[0]})).await, "already-finished", "ended");
+    assert_failure(&bridge.call("task_cancel", json!({"taskId": id})).await, "already-finished", "ended");
+}
 
+#[tokio::test]
+async fn each_budget_ends_a_task() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
     let endless = || [Step::bash("true"), Step::bash("true"), Step::say("Never.").after_gate("never")];
     for (budget, limit) in [("maxSteps", 2), ("maxTokens", 200), ("timeoutMs", 1500)] {
         let spent = bridge.call("agent_run", task(&app, endless(), json!({budget: limit}))).await;
@@ -111,9 +128,9 @@ async fn steering_budgets_and_repeats() {
 }
 
 #[tokio::test]
-async fn a_long_wait_sends_progress_and_old_tasks_expire() {
+async fn a_long_wait_sends_progress() {
     let scratch = Scratch::new();
-    let bridge = bridge(&scratch).settings(json!({"taskTtlMs": 1000})).start().await;
+    let bridge = bridge(&scratch).start().await;
     let arguments = task(&scratch.project("app"), [Step::say("Late.").after_gate("progress")], json!({}));
     let params = json!({"name": "agent_run", "arguments": arguments, "_meta": {"progressToken": 7}});
     let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
@@ -131,8 +148,30 @@ async fn a_long_wait_sends_progress_and_old_tasks_expire() {
         stream.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data:")?).ok()).collect();
     assert_eq!(messages[0]["params"]["progressToken"], 7, "{stream}");
     assert!(text(&messages.last().unwrap()["result"]["content"][0]["text"]).contains("Late."));
+}
+
+#[tokio::test]
+async fn an_old_task_expires_and_its_folder_closes() {
+    let scratch = Scratch::new();
+    let bridge = bridge(&scratch).settings(json!({"taskTtlMs": 1000})).start().await;
+    done(&bridge, task(&scratch.project("app"), [], json!({}))).await;
     eventually("expiry", async || (bridge.call("task_list", json!({})).await["total"] == 0).then_some(()))
         .await;
     let list = async || bridge.call("fs_list", json!({"path": scratch.project("app")})).await;
-    eventually("its folder to close", async || list().await["code"].is_string().then_some(())).await;
+    eventually("its folder to close", async || (list().await["code"] == "outside-roots").then_some(())).await;
+}
+
+#[tokio::test]
+async fn an_unknown_task_is_named() {
+    let scratch = Scratch::new();
+    let bridge = with_silent_harness(&scratch).start().await;
+    let queued = submit(&bridge, task(&scratch.project("app"), [], json!({}))).await;
+    for tool in ["task_result", "task_cancel"] {
+        assert_failure(&bridge.call(tool, json!({"taskId": "nope"})).await, "task-not-found", "nope");
+    }
+    assert_failure(
+        &bridge.call("task_wait", json!({"taskIds": [queued, "nope"]})).await,
+        "task-not-found",
+        "nope",
+    );
 }

@@ -229,14 +229,19 @@ async fn a_log_is_paged_backwards_and_read_around_a_hit() {
     }
 }
 
+/// A server with a real session, and one whose title and prompt hold control characters.
+async fn with_two_sessions(scratch: &Scratch) -> Bridge {
+    store(scratch, "session-tools", COMPRESSED, fixture("session-tools"));
+    let title = row(1, "session/title", json!({"title": "Odd\x1b[2J\ntitle"}));
+    let words = prompt(0, "修复\x1b[2J 登录API超时\u{202e}\n#9 Agent");
+    store(scratch, "odd", PLAIN, header(scratch, "odd") + &words + &title);
+    without_harness(scratch).start().await
+}
+
 #[tokio::test]
 async fn commands_list_search_and_show_sessions() {
     let scratch = Scratch::new();
-    store(&scratch, "session-tools", COMPRESSED, fixture("session-tools"));
-    let title = row(1, "session/title", json!({"title": "Odd\x1b[2J\ntitle"}));
-    let words = prompt(0, "修复\x1b[2J 登录API超时\u{202e}\n#9 Agent");
-    store(&scratch, "odd", PLAIN, header(&scratch, "odd") + &words + &title);
-    let bridge = without_harness(&scratch).start().await;
+    let bridge = with_two_sessions(&scratch).await;
 
     let cases: [(&[&str], i32, &[&str]); 14] = [
         (&["sessions"], 0, &["TITLE", "session-tools", "Scripted title", "Odd\\u001b[2J\\u000atitle"]),
@@ -262,16 +267,37 @@ async fn commands_list_search_and_show_sessions() {
         let ran = cli(&bridge, args).await;
         assert!(ran.code == Some(code) && words.iter().all(|it| ran.stdout.contains(it)), "{args:?} {ran:?}");
         let as_json = cli(&bridge, &[args, &["--json"]].concat()).await;
-        assert!(as_json.code == Some(code) && as_json.json().is_object(), "{args:?} {as_json:?}");
+        let list = match args[0] {
+            "sessions" => "sessions",
+            "search" => "results",
+            _ => "events",
+        };
+        let is_empty = as_json.json()[list].as_array().map(Vec::is_empty);
+        assert_eq!(
+            (as_json.code, is_empty),
+            (Some(code), Some(words[0].starts_with("No "))),
+            "{args:?} {as_json:?}"
+        );
         assert!(!(ran.stdout + &as_json.stdout).contains(['\x1b', '\u{202e}']), "{args:?}");
     }
     for args in [["--head", "1"], ["--before", "1"]] {
         let read = cli(&bridge, &[&["log", "odd", "--preset", "all", "--json"][..], &args].concat()).await;
         assert_eq!(each(&read.json()["events"], "seq"), json!([0]), "{args:?}");
     }
+}
+
+#[tokio::test]
+async fn an_unknown_session_or_a_bad_pattern_is_one_error() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).start().await;
     cli(&bridge, &["log", "nobody"]).await.assert_one_error(&["unknown session", "nobody"]);
     cli(&bridge, &["search", "(", "--regex"]).await.assert_one_error(&["invalid query", "unclosed"]);
+}
 
+#[tokio::test]
+async fn search_highlights_on_a_terminal_unless_colour_is_off() {
+    let scratch = Scratch::new();
+    let bridge = with_two_sessions(&scratch).await;
     for (no_colour, shown, escapes) in [("", "登\x1b[1;31m录API\x1b[0m超", 2), ("1", "登录API超", 0)] {
         let search = bridge.cli(["search", "录api"]);
         let python = bridge_testkit::install::harness().with_file_name("python");

@@ -80,18 +80,27 @@ fn assert_reply(reply: &Value, id: u32, words: &str) {
 }
 
 #[tokio::test]
-async fn relays_share_a_server_and_outlast_bad_input_and_its_stop() {
+async fn relays_share_one_server() {
     let scratch = Scratch::new();
     let bridge = without_harness(&scratch).prepare();
     let mut relays = [(); 3].map(|()| Relay::start(&bridge));
     for relay in &mut relays {
-        assert_eq!(relay.ask("{oops").await["error"]["code"], -32700);
         assert_reply(&relay.ask(echo(1)).await, 1, "hi");
     }
     let log = std::fs::read_to_string(bridge.state_dir().join("server.log")).unwrap();
     assert_eq!(log.matches("listening").count(), 1, "{log}");
 
-    let relay = &mut relays[0];
+    for relay in relays {
+        relay.end().await;
+    }
+}
+
+#[tokio::test]
+async fn a_relay_answers_bad_input_and_goes_on() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).prepare();
+    let mut relay = Relay::start(&bridge);
+    assert_eq!(relay.ask("{oops").await["error"]["code"], -32700);
     assert!(text(&relay.ask("x".repeat(34 << 20)).await["error"]["message"]).contains("32 MiB"));
     assert_eq!(relay.ask("[]").await["error"]["code"], -32600);
     for odd in [json!({"id": 2, "method": "tools/list"}), json!({"jsonrpc": "2.0", "id": 2, "method": "no"})]
@@ -99,6 +108,15 @@ async fn relays_share_a_server_and_outlast_bad_input_and_its_stop() {
         let reply = relay.ask(odd).await;
         assert!(reply["id"] == 2 && reply["error"].is_object(), "{reply}");
     }
+    assert_reply(&relay.ask(echo(3)).await, 3, "hi");
+    relay.end().await;
+}
+
+#[tokio::test]
+async fn a_relay_speaks_the_protocol_that_has_no_handshake() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).prepare();
+    let mut relay = Relay::start(&bridge);
     let mut newest = echo(3);
     newest["params"]["_meta"] = json!({
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
@@ -107,15 +125,23 @@ async fn relays_share_a_server_and_outlast_bad_input_and_its_stop() {
     });
     assert_reply(&relay.ask(&newest).await, 3, "hi");
 
+    relay.end().await;
+}
+
+#[tokio::test]
+async fn a_relay_starts_the_server_again_after_a_stop() {
+    let scratch = Scratch::new();
+    let bridge = without_harness(&scratch).prepare();
+    let mut relay = Relay::start(&bridge);
+    assert_reply(&relay.ask(echo(3)).await, 3, "hi");
+
     // Both calls find no server, and one of them starts it.
     assert_eq!(cli(&bridge, &["stop"]).await.code, Some(0));
     let mut replies = [relay.ask(format!("{}\n{}", echo(4), echo(5))).await, relay.reply().await];
     replies.sort_by_key(|reply| reply["id"].as_u64());
     assert_reply(&replies[0], 4, "hi");
     assert_reply(&replies[1], 5, "hi");
-    for relay in relays {
-        relay.end().await;
-    }
+    relay.end().await;
 }
 
 #[tokio::test]

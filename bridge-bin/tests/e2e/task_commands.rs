@@ -10,6 +10,7 @@ use tokio::{
 };
 
 use crate::{
+    limits::with_silent_harness,
     shell::{Ran, cli, without_harness},
     world::{bridge, task, text},
 };
@@ -77,20 +78,12 @@ async fn requests_are_shown_and_answered_from_a_script() {
     assert!(app.join("first").exists() && !app.join("second").exists());
     cli(&bridge, &["cancel", id]).await.assert_one_error(&["nothing to cancel"]);
     cli(&bridge, &["wait", id, "nothing"]).await.assert_one_error(&["unknown task"]);
-
-    let steps = script([Step::bash("true"), Step::bash("true"), Step::say("Too far.")]);
-    let limited = ["run", &steps, "--cwd", "app", "--max-steps", "1", "--idempotency-key", "k", "--json"];
-    let (once, again) = (cli(&bridge, &limited).await, cli(&bridge, &limited).await);
-    assert_eq!((once.code, &once.json()["taskId"]), (Some(1), &again.json()["taskId"]));
-    assert_shows(&cli(&bridge, &["tasks", "--limit", "1"]).await, 0, &["error", "1 of 2", "--offset 1"]);
-    assert_eq!(cli(&bridge, &["tasks", "--offset", "1", "--json"]).await.json()["tasks"][0]["id"], id);
 }
 
 #[tokio::test]
 async fn wait_outlasts_other_tasks_and_a_restart() {
     let scratch = Scratch::new();
     let mut bridge = bridge(&scratch).start().await;
-    assert_eq!(cli(&bridge, &["ui"]).await.stdout.trim(), bridge.harness_link().await);
     let slow =
         submit(&bridge, task(&scratch.project("a"), [Step::say("Late.").after_gate("g")], json!({}))).await;
     let mut waiting =
@@ -109,6 +102,66 @@ async fn wait_outlasts_other_tasks_and_a_restart() {
     scratch.model().open_gate("g");
     let ended = within("the wait", waiting.wait_with_output()).await.unwrap();
     assert!(ended.status.success() && ended.stdout.starts_with(b"Late."), "{ended:?}");
+}
+
+#[tokio::test]
+async fn run_takes_a_budget_and_a_key() {
+    let scratch = Scratch::new();
+    let bridge = bridge(&scratch).start().await;
+    scratch.project("app");
+    let steps = script([Step::bash("true"), Step::bash("true"), Step::say("Too far.")]);
+    let limited = ["run", &steps, "--cwd", "app", "--max-steps", "1", "--idempotency-key", "k", "--json"];
+    let (once, again) = (cli(&bridge, &limited).await, cli(&bridge, &limited).await);
+    assert_eq!((once.code, &once.json()["taskId"]), (Some(1), &again.json()["taskId"]));
+    assert_eq!(once.json()["code"], "budget-spent");
+}
+
+#[tokio::test]
+async fn tasks_are_listed_in_pages() {
+    let scratch = Scratch::new();
+    let bridge = with_silent_harness(&scratch).start().await;
+    let older = submit(&bridge, task(&scratch.project("app"), [], json!({}))).await;
+    let newer = submit(&bridge, task(&scratch.project("app"), [], json!({}))).await;
+    assert_shows(
+        &cli(&bridge, &["tasks", "--limit", "1"]).await,
+        0,
+        &[&newer, "queued", "1 of 2", "--offset 1"],
+    );
+    assert_eq!(cli(&bridge, &["tasks", "--offset", "1", "--json"]).await.json()["tasks"][0]["id"], older);
+}
+
+#[tokio::test]
+async fn wait_returns_when_the_rest_of_a_plan_needs_an_apply_and_says_which() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let steps = [Step::bash("touch made").after_gate("plan")];
+    let first = submit(&bridge, task(&app, steps, json!({"isolation": "worktree"}))).await;
+    let second = submit(&bridge, task(&app, [], json!({"after": [first], "checks": ["test -f made"]}))).await;
+    let open_gate = async {
+        scratch.model().wait_for_gate("plan").await;
+        scratch.model().open_gate("plan");
+    };
+    let (whole_plan, last_step) = (["wait", "--all", &first, &second], ["wait", &second]);
+    let (whole_plan, last_step, ()) =
+        tokio::join!(cli(&bridge, &whole_plan), cli(&bridge, &last_step), open_gate);
+    let apply = json!({"taskId": first}).to_string();
+    for waited in [whole_plan, last_step] {
+        assert_shows(
+            &waited,
+            3,
+            &["queued", &format!("call task_apply '{apply}'"), &format!("wait {second}")],
+        );
+    }
+
+    assert_eq!(cli(&bridge, &["call", "task_apply", &apply]).await.json()["ok"], true);
+    assert_shows(&cli(&bridge, &["wait", &second]).await, 0, &["passed: test -f made"]);
+}
+
+#[tokio::test]
+async fn ui_prints_the_link_to_harness() {
+    let scratch = Scratch::new();
+    let bridge = bridge(&scratch).start().await;
+    assert_eq!(cli(&bridge, &["ui"]).await.stdout.trim(), bridge.harness_link().await);
 }
 
 #[tokio::test]

@@ -130,9 +130,9 @@ async fn only_a_whole_answer_is_done_and_reasoning_shows_nowhere() {
 }
 
 #[tokio::test]
-async fn turns_that_start_by_themselves_belong_to_the_task() {
+async fn the_turn_that_a_sub_agent_starts_belongs_to_the_task() {
     let scratch = Scratch::new();
-    let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
 
     // The child begins once its parent's turn is over, and takes long enough for a false `done` to show.
     let child = script([Step::bash("sleep 1; touch by-child").after_gate("alone"), Step::say("Child done.")]);
@@ -154,13 +154,20 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
         (&json!("The child is done."), &json!(2))
     );
     assert!(app.join("by-child").exists());
+}
 
+#[tokio::test]
+async fn a_task_whose_sub_agent_died_between_turns_goes_on() {
+    let scratch = Scratch::new();
+    let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
     // Harness logs nothing when it dies between turns, and the sub-agent dies with it.
     let child = script([Step::say("Never sent.").after_gate("child")]);
     let delegate = Step::tool("subagent", json!({"description": "child", "prompt": child}));
     let steps = [delegate, Step::say("Waiting.").after_gate("parent"), Step::say("Did it myself.")];
     let orphaned = bridge.call("agent_run", task(&app, steps, json!({"waitMs": 0}))).await;
     scratch.model().wait_for_gate("child").await;
+    let session = bridge.call("task_result", json!({"taskId": orphaned["taskId"]})).await["sessionId"].take();
+    let harness = Remote::connect(&bridge.harness_link().await).await;
     let mut events = harness.follow(text(&session)).await;
     scratch.model().open_gate("parent");
     events.find(|item| item["event"]["type"] == "turn/end").await;
@@ -169,7 +176,12 @@ async fn turns_that_start_by_themselves_belong_to_the_task() {
         ["result"]
         .take();
     assert_eq!((&orphaned["assistantText"], &orphaned["interrupted"]), (&json!("Did it myself."), &json!(1)));
+}
 
+#[tokio::test]
+async fn a_turn_that_starts_after_the_task_has_ended_is_stopped() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
     let command = "until test -e go; do sleep 0.1; done";
     let steps = [
         Step::background_bash(command),

@@ -10,7 +10,7 @@ use bridge_testkit::{Bridge, Remote, Scratch, Step, script};
 use serde_json::json;
 
 use super::{play, read, repository, result};
-use crate::world::bridge;
+use crate::world::{bridge, text};
 
 const SECRET: &str = "made-up-secret";
 const IN_HOME: &str = ".ssh/id_ed25519 .ssh/config .gnupg/private-keys-v1.d/a.key .aws/credentials .azure/msal.json \
@@ -103,7 +103,10 @@ async fn no_tool_link_or_check_reaches_any_of_fifty_secrets() {
         let reads = secrets.iter().chain(&links).map(read);
         let more = json!({"sandbox": sandbox, "checks": [command], "waitMs": 110_000});
         let reply = play(&bridge, &app, steps.into_iter().chain(reads), more).await;
-        assert!(!reply.to_string().contains(SECRET) && reply["checks"][0]["output"] != "", "{reply}");
+        assert!(
+            !reply.to_string().contains(SECRET) && !text(&reply["checks"][0]["output"]).is_empty(),
+            "{reply}"
+        );
     }
     let run_code = Step::tool("run_code", json!({"code": code, "description": "Look"}));
     for (preset, step) in [("minimal", Step::bash(&command)), ("ptc", run_code)] {
