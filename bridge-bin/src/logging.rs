@@ -48,30 +48,28 @@ pub fn start(state: StateDir) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Rotates the logs now, before Harness writes to its own, and then for as long as the server runs.
-pub async fn keep_bounded(state_dir: &Path, harness_dir: &Path) {
+/// Rotates the logs now, while nothing is served and Harness has not started, and then for as long as the
+/// server runs.
+pub fn keep_bounded(state_dir: &Path, harness_dir: &Path) {
     let logs = [state_dir.join(LOG), state_dir.join(AUDIT_LOG), harness_dir.join(bridge_harness::LOG_FILE)];
-    rotate_all(&logs).await;
+    rotate_all(&logs);
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(TRIM_EVERY).await;
-            rotate_all(&logs).await;
+            let logs = logs.clone();
+            bridge_tasks::blocking(move || rotate_all(&logs)).await;
         }
     });
 }
 
-async fn rotate_all(logs: &[PathBuf]) {
-    let logs = logs.to_vec();
-    bridge_tasks::blocking(move || {
-        for log in logs {
-            if let Err(error) = rotate(&log)
-                && error.kind() != io::ErrorKind::NotFound
-            {
-                tracing::warn!(%error, ?log, "cannot rotate a log");
-            }
+fn rotate_all(logs: &[PathBuf]) {
+    for log in logs {
+        if let Err(error) = rotate(log)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!(%error, ?log, "cannot rotate a log");
         }
-    })
-    .await;
+    }
 }
 
 /// Copies and truncates, since other processes hold these files open, for appending.

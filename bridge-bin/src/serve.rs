@@ -34,7 +34,7 @@ pub async fn serve(args: ServeArgs, mut config: Config) -> Result<(), Failure> {
     state.claim()?;
     logging::start(state)?;
     raise_descriptor_limit();
-    logging::keep_bounded(state.0, &config.harness_state_dir()).await;
+    logging::keep_bounded(state.0, &config.harness_state_dir());
     state.withdraw();
     let port = port::listen(&config.settings, state).await?;
     let url = port.as_ref().map(|port| port.url.clone());

@@ -17,10 +17,14 @@ use futures::{
     future::{AbortHandle, abortable},
     stream,
 };
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader, Stdin},
+    sync::Notify,
+};
 
 use crate::{client::Client, connection::Connection, detach, exit::CommandResult, settings::Config};
 
@@ -39,27 +43,45 @@ struct IdleConnection {
     since: Instant,
 }
 
-type Spare = Cell<Option<IdleConnection>>;
+struct Relay<'a> {
+    config: &'a Config,
+    idle: Cell<Option<IdleConnection>>,
+    /// The calls under way, by the JSON text of their ids.
+    calls: RefCell<HashMap<String, AbortHandle>>,
+}
 
 pub async fn execute(config: &Config) -> CommandResult {
     Client::starting(config).await?;
-    let ended = tokio::sync::Notify::new();
+    let relay = Relay { config, idle: Cell::default(), calls: RefCell::default() };
+    let input_ended = Notify::new();
     let lines = stream::unfold(BufReader::new(tokio::io::stdin()), async |mut input| {
         let line = next_line(&mut input).await;
         if line.is_none() {
-            ended.notify_one();
+            input_ended.notify_one();
         }
         Some((line?, input))
     });
-    let calls = RefCell::new(HashMap::<String, AbortHandle>::new());
-    let spare = Spare::default();
-    let relay_one = async |line: Vec<u8>| {
+    let drain_timeout = async {
+        input_ended.notified().await;
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
+    };
+    tokio::select! {
+        () = lines.for_each_concurrent(None, |line| relay.handle(line)) => {}
+        () = drain_timeout => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Relay<'_> {
+    async fn handle(&self, line: Vec<u8>) {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        if line.is_empty() {
+            return;
+        }
+        if line.len() > bridge_mcp::MAX_BODY_BYTES {
+            return write_error(&Value::Null, PARSE_ERROR, "the message is over 32 MiB");
+        }
         let message = match serde_json::from_slice::<Value>(line) {
-            _ if line.is_empty() => return,
-            _ if line.len() > bridge_mcp::MAX_BODY_BYTES => {
-                return write_error(&Value::Null, PARSE_ERROR, "the message is over 32 MiB");
-            }
             Ok(message) if message.is_object() => message,
             Ok(_) => return write_error(&Value::Null, INVALID_REQUEST, "send one JSON object on each line"),
             Err(error) => {
@@ -72,23 +94,49 @@ pub async fn execute(config: &Config) -> CommandResult {
                 write(&json!({"jsonrpc": "2.0", "id": message["id"], "result": {}}))
             }
             Some("notifications/cancelled") => {
-                if let Some(call) = calls.borrow().get(&message["params"]["requestId"].to_string()) {
+                if let Some(call) = self.calls.borrow().get(&message["params"]["requestId"].to_string()) {
                     call.abort();
                 }
             }
             _ => {
-                let (call, handle) = abortable(relay(config, &spare, &message));
-                calls.borrow_mut().insert(message["id"].to_string(), handle);
-                let _ = call.await;
-                calls.borrow_mut().remove(&message["id"].to_string());
+                let id = message["id"].to_string();
+                let (call, handle) = abortable(self.forward(&message));
+                self.calls.borrow_mut().insert(id.clone(), handle);
+                if let Ok(Err(error)) = call.await {
+                    write_failure(&message, error);
+                }
+                self.calls.borrow_mut().remove(&id);
             }
         }
-    };
-    tokio::select! {
-        () = lines.for_each_concurrent(None, relay_one) => {}
-        () = async { ended.notified().await; tokio::time::sleep(DRAIN_TIMEOUT).await } => {}
     }
-    Ok(ExitCode::SUCCESS)
+
+    /// Sends a message to the server, and writes its reply.
+    async fn forward(&self, message: &Value) -> Result<(), Box<dyn Error>> {
+        let mut connection = self.connection().await?;
+        let response = connection.post(protocol_headers(message)?, message.to_string()).await?;
+        let content_type = response.headers().get(http::header::CONTENT_TYPE);
+        if content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+            return write_events(message, response.into_body()).await;
+        }
+        let status = response.status();
+        let body = response.collect().await?.to_bytes();
+        // After a refusal, the server may close the connection.
+        if status.is_success() {
+            self.idle.set(Some(IdleConnection { connection, since: Instant::now() }));
+        }
+        write_answer(message, status, &body)
+    }
+
+    async fn connection(&self) -> Result<Connection, Box<dyn Error>> {
+        if let Some(IdleConnection { mut connection, since }) = self.idle.take()
+            && since.elapsed() < REUSE_FOR
+            && connection.is_open().await
+        {
+            return Ok(connection);
+        }
+        detach::ensure_server(self.config).await?;
+        Connection::open(self.config.state_dir()).await
+    }
 }
 
 /// Of a line that is too long, only enough is kept to tell so.
@@ -109,8 +157,8 @@ async fn next_line(input: &mut BufReader<Stdin>) -> Option<Vec<u8>> {
     Some(line)
 }
 
-async fn relay(config: &Config, spare: &Spare, message: &Value) {
-    let Err(error) = exchange(config, spare, message).await else { return };
+/// Answers `message`, which the server has not answered.
+fn write_failure(message: &Value, error: Box<dyn Error>) {
     let failure = error.downcast::<Failure>().map(|failure| *failure).unwrap_or_else(|_| {
         let fix = "tasks are kept, so look in task_list before sending one again";
         Failure::new(
@@ -132,17 +180,6 @@ async fn relay(config: &Config, spare: &Spare, message: &Value) {
     }
 }
 
-async fn connection(config: &Config, spare: &Spare) -> Result<Connection, Box<dyn Error>> {
-    if let Some(IdleConnection { mut connection, since }) = spare.take()
-        && since.elapsed() < REUSE_FOR
-        && connection.is_open().await
-    {
-        return Ok(connection);
-    }
-    detach::ensure_server(config).await?;
-    Connection::open(config.state_dir()).await
-}
-
 /// The newest protocol has no handshake, and wants what each message says of itself in its headers too.
 fn protocol_headers(message: &Value) -> Result<HeaderMap, Box<dyn Error>> {
     let (params, mut headers) = (&message["params"], HeaderMap::new());
@@ -161,19 +198,13 @@ fn protocol_headers(message: &Value) -> Result<HeaderMap, Box<dyn Error>> {
     Ok(headers)
 }
 
-/// Writes the messages of the reply: one in JSON, or progress and then one in an event stream.
-async fn exchange(config: &Config, spare: &Spare, message: &Value) -> Result<(), Box<dyn Error>> {
-    let mut connection = connection(config, spare).await?;
-    let mut reply = connection.post(protocol_headers(message)?, message.to_string()).await?;
-    let is_stream = reply
-        .headers()
-        .get(http::header::CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-    let mut text = Vec::new();
-    while let Some(frame) = reply.frame().await {
-        text.extend(frame?.into_data().unwrap_or_default());
-        while is_stream && let Some(end) = text.iter().position(|byte| *byte == b'\n') {
-            let line: Vec<_> = text.drain(..=end).collect();
+/// Writes the progress messages of an event stream, and the answer that ends it.
+async fn write_events(message: &Value, mut body: Incoming) -> Result<(), Box<dyn Error>> {
+    let mut unread = Vec::new();
+    while let Some(frame) = body.frame().await {
+        unread.extend(frame?.into_data().unwrap_or_default());
+        while let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
+            let line: Vec<_> = unread.drain(..=end).collect();
             if let Some(Ok(event)) = line.strip_prefix(b"data:").map(serde_json::from_slice::<Value>) {
                 write(&event);
                 if event.get("method").is_none() {
@@ -182,32 +213,32 @@ async fn exchange(config: &Config, spare: &Spare, message: &Value) -> Result<(),
             }
         }
     }
-    // After a refusal, the server may close the connection.
-    spare.set(reply.status().is_success().then(|| IdleConnection { connection, since: Instant::now() }));
-    if is_stream || (text.is_empty() && reply.status().is_success()) {
-        let is_request = message.get("method").and(message.get("id")).is_some();
-        return if is_request { Err("the reply ended with no answer".into()) } else { Ok(()) };
+    unanswered(message)
+}
+
+fn write_answer(message: &Value, status: StatusCode, body: &[u8]) -> Result<(), Box<dyn Error>> {
+    if body.is_empty() && status.is_success() {
+        return unanswered(message);
     }
-    match serde_json::from_slice::<Value>(&text) {
+    match serde_json::from_slice::<Value>(body) {
         Ok(mut answer) if answer.get("jsonrpc").is_some() => {
             // A refusal may lack the id, and its caller would wait for ever.
             answer["id"] = message["id"].clone();
             write(&answer);
+            Ok(())
         }
-        Ok(refusal) => return Err(serde_json::from_value::<Failure>(refusal)?.into()),
+        Ok(refusal) => Err(serde_json::from_value::<Failure>(refusal)?.into()),
         Err(_) => {
-            let why = String::from_utf8_lossy(&text);
-            return Err(Failure::new(
-                ErrorCode::InvalidRequest,
-                "request refused",
-                reply.status(),
-                why,
-                "correct the message",
-            )
-            .into());
+            let (why, fix) = (String::from_utf8_lossy(body), "correct the message");
+            Err(Failure::new(ErrorCode::InvalidRequest, "request refused", status, why, fix).into())
         }
     }
-    Ok(())
+}
+
+/// Only a request needs an answer.
+fn unanswered(message: &Value) -> Result<(), Box<dyn Error>> {
+    let is_request = message.get("method").is_some() && message.get("id").is_some();
+    if is_request { Err("the reply ended with no answer".into()) } else { Ok(()) }
 }
 
 fn write_error(id: &Value, code: i32, message: &str) {

@@ -31,7 +31,7 @@ pub(super) fn tool() -> Tool<Bridge> {
 struct Row {
     event: LogEvent,
     long_text: Option<LongText>,
-    /// Room that is counted for an optional field although this event lacks it.
+    /// Room for `isError` or `callId` where this event lacks it. A page is measured as if both were always sent.
     reserved: usize,
 }
 

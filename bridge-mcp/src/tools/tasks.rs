@@ -1,4 +1,4 @@
-//! Tools that hand work to Harness and fetch its outcome.
+//! Tools that hand work to Harness and fetch its result.
 
 use std::{sync::Arc, time::Duration};
 
