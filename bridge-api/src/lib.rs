@@ -3,6 +3,7 @@
 //! Each type's JSON is the contract with callers, and its doc comments are what a model reads in the tool list.
 //! Nothing here knows how a task is stored, or how a call travels.
 
+mod event;
 mod pending;
 mod policy;
 mod report;
@@ -12,6 +13,9 @@ mod time;
 pub mod tools;
 
 pub use bridge_core::{ErrorCode, Failure};
+pub use event::{
+    Actor, AuditEntry, Decision, DecisionOutcome, EndedTask, Event, EventType, TaskHeading, TierChange,
+};
 pub use pending::{ApprovalsMode, Pending, PendingId};
 pub use policy::{Policy, PolicySource};
 pub use report::{

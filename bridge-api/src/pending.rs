@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bridge_core::{SandboxMode, SessionId, TaskId, harness::Question};
+use bridge_core::{SandboxMode, SessionId, TaskId, harness::Question, tool_call};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
@@ -44,9 +44,13 @@ pub struct Pending {
     /// The call's arguments, as whole JSON text.
     #[serde(skip)]
     pub whole_args: Arc<str>,
+}
+
+impl Pending {
     /// The tier that an approval would let the call run in.
-    #[serde(skip)]
-    pub escalates_to: Option<SandboxMode>,
+    pub fn escalates_to(&self) -> Option<SandboxMode> {
+        tool_call::escalation(&self.whole_args, self.reason.as_deref())
+    }
 }
 
 /// The id of an approval or of a question.

@@ -102,35 +102,11 @@ pub enum RefusedKind {
 /// A command that a task left running.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "StoredBackground")]
 pub struct Background {
     /// Its command line.
     pub command: String,
     /// Where the user can reach it, if it is a server.
     pub url: Option<String>,
-}
-
-/// The first release stored the command alone.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum StoredBackground {
-    Command(String),
-    Whole { command: String, url: Option<String> },
-}
-
-impl From<StoredBackground> for Background {
-    fn from(stored: StoredBackground) -> Self {
-        match stored {
-            StoredBackground::Command(command) => command.into(),
-            StoredBackground::Whole { command, url } => Self { command, url },
-        }
-    }
-}
-
-impl From<String> for Background {
-    fn from(command: String) -> Self {
-        Self { command, url: None }
-    }
 }
 
 /// A call of one of the agent's tools.

@@ -1,4 +1,4 @@
-//! The server's log on standard error, the audit record, and keeping log files bounded.
+//! The server's log on standard error, and keeping log files bounded.
 
 use std::{
     fs::{self, File},
@@ -8,43 +8,31 @@ use std::{
 };
 
 use bridge_api::{ErrorCode, Failure};
-use bridge_cli::{
-    state::{LOG, StateDir},
-    wants_colour,
-};
-use tracing::Level;
+use bridge_cli::{state::LOG, wants_colour};
+use bridge_tasks::AUDIT_LOG;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 /// Targets match by prefix, so this is the bridge's own crates and no library.
 const DEFAULT: &str = "hermes_dsh_bridge=info,bridge_=info";
-const AUDIT_LOG: &str = "audit.log";
 const MAX_LOG_BYTES: u64 = 8 << 20;
 const TRIM_EVERY: Duration = Duration::from_secs(30);
 
-pub fn start(state: StateDir) -> Result<(), Failure> {
+pub fn start() -> Result<(), Failure> {
     let wanted = std::env::var("RUST_LOG").ok().filter(|filter| !filter.is_empty());
     let wanted = wanted.as_deref().unwrap_or(DEFAULT);
-    // rmcp logs whole requests, and the audit record holds commands, so they stay off unless asked for by name.
-    let filter: Targets =
-        format!("rmcp=off,{}=off,{wanted}", bridge_tasks::AUDIT).parse().map_err(|error| {
-            Failure::new(
-                ErrorCode::InvalidSettings,
-                "invalid RUST_LOG",
-                wanted,
-                error,
-                "use a level, such as debug",
-            )
-        })?;
+    // rmcp logs whole requests, so it stays off unless asked for by name.
+    let filter: Targets = format!("rmcp=off,{wanted}").parse().map_err(|error| {
+        Failure::new(
+            ErrorCode::InvalidSettings,
+            "invalid RUST_LOG",
+            wanted,
+            error,
+            "use a level, such as debug",
+        )
+    })?;
     let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let lines = if wants_colour(stderr()) { lines } else { lines.with_ansi(false) };
-    let audit = fmt::layer()
-        .json()
-        .flatten_event(true)
-        .with_level(false)
-        .with_target(false)
-        .with_writer(state.open(AUDIT_LOG)?);
-    let audited = Targets::new().with_target(bridge_tasks::AUDIT, Level::INFO);
-    tracing_subscriber::registry().with(lines.with_filter(filter)).with(audit.with_filter(audited)).init();
+    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
     Ok(())
 }
 

@@ -32,7 +32,7 @@ pub async fn serve(args: ServeArgs, mut config: Config) -> Result<(), Failure> {
     let state = StateDir(config.state_dir());
     state.create()?;
     state.claim()?;
-    logging::start(state)?;
+    logging::start()?;
     raise_descriptor_limit();
     logging::keep_bounded(state.0, &config.harness_state_dir());
     state.withdraw();
@@ -45,7 +45,7 @@ pub async fn serve(args: ServeArgs, mut config: Config) -> Result<(), Failure> {
     let harness = Dsh::start(wiring::connect(&config, &hidden_env));
 
     let served = async {
-        let bridge = wiring::bridge(&config, Arc::clone(&sandboxes), harness.clone())?;
+        let bridge = wiring::bridge(&config, Arc::clone(&sandboxes), harness.clone()).await?;
         let tasks = bridge.tasks.clone();
         let record = ServerRecord { pid: std::process::id(), url: url.clone(), fingerprint };
         let bound = socket::bind(state.0).map_err(failure::file("cannot make a socket in", state.0));

@@ -27,7 +27,7 @@ pub fn connect(config: &Config, hidden_env: &[String]) -> Connect {
     Connect::Managed(Launch { hidden_env: hidden_env.to_vec(), ..launch })
 }
 
-pub fn bridge(
+pub async fn bridge(
     config: &Config,
     sandboxes: Arc<Sandboxes>,
     harness: Arc<dyn Harness>,
@@ -55,7 +55,7 @@ pub fn bridge(
     let warming = Arc::clone(&history);
     std::thread::spawn(move || warming.warm_up());
     Ok(Bridge {
-        tasks: Tasks::open(queue, sandboxes, harness.clone(), history.clone())?,
+        tasks: Tasks::open(queue, sandboxes, harness.clone(), history.clone()).await?,
         history,
         harness,
         may_write_files: settings.enable_fs_write,

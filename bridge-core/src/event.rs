@@ -19,6 +19,7 @@ pub struct Event {
 /// What an [`Event`] says. Each variant names the row type that it comes from.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the variants' docs cover their fields")]
+#[non_exhaustive]
 pub enum EventKind {
     /// `turn/start`.
     TurnStart { turn: u64 },
@@ -138,6 +139,7 @@ pub struct StepId {
 
 /// Why a turn ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TurnEnd {
     /// The model stopped by itself.
     Completed,

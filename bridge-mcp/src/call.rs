@@ -8,7 +8,6 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use rmcp::{RoleServer, model::ProgressNotificationParam, service::RequestContext};
 use tokio::sync::Semaphore;
@@ -26,7 +25,7 @@ const NOT_WAITED: &str =
 static WAITS: Semaphore = Semaphore::const_new(Semaphore::MAX_PERMITS);
 
 /// Gives the text of a progress message.
-pub(crate) type DescribeProgress = Box<dyn Fn() -> BoxFuture<'static, String> + Send>;
+pub(crate) type DescribeProgress = Box<dyn Fn() -> String + Send>;
 
 #[derive(Default)]
 struct Call {
@@ -56,9 +55,8 @@ pub(crate) async fn serve<T>(context: &RequestContext<RoleServer>, handler: impl
     let send_progress = async {
         for tick in 1_u32.. {
             tokio::time::sleep(PROGRESS_EVERY).await;
-            let message = call.describe_progress.lock().as_ref().map(|describe| describe());
             let mut progress = ProgressNotificationParam::new(token.clone(), tick.into());
-            progress.message = OptionFuture::from(message).await;
+            progress.message = call.describe_progress.lock().as_ref().map(|describe| describe());
             let _ = context.peer.notify_progress(progress).await;
         }
         std::future::pending().await

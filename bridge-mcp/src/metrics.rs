@@ -38,7 +38,8 @@ pub(crate) async fn render(bridge: &Bridge, calls: &CallTimes) -> String {
     registry.register("tool_call_seconds", "How long tool calls took, waits included", calls.0.clone());
     let tasks = Family::<_, Gauge>::default();
     for status in Status::ALL {
-        let total = bridge.tasks.list(Some(status), None, 0, 0).map_or(0, |listing| listing.total);
+        let total =
+            bridge.tasks.reader.list(Some(status), None, 0, 0).await.map_or(0, |listing| listing.total);
         tasks.get_or_create(&[("status", status.as_str())]).set(total as i64);
     }
     registry.register("tasks", "Stored tasks", tasks);
@@ -46,12 +47,17 @@ pub(crate) async fn render(bridge: &Bridge, calls: &CallTimes) -> String {
         (
             "pending_requests",
             "Approvals and questions that wait for an answer",
-            bridge.tasks.pending().len() as i64,
+            bridge.tasks.answers.pending().len() as i64,
         ),
         (
             "harness_up",
             "Whether Harness is ready",
             (bridge.harness.status().state == HarnessState::Ready).into(),
+        ),
+        (
+            "async_tasks",
+            "Connections, runners and watchers that are alive",
+            tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64,
         ),
         ("uptime_seconds", "Time since the server started", bridge.started.elapsed().as_secs() as i64),
     ] {

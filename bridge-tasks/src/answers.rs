@@ -1,9 +1,23 @@
 //! Answering approvals and questions.
 
-use bridge_approvals::{Answer, Receipt, Refusal};
-use bridge_core::{ErrorCode, Failure, SessionId, TaskId, harness::Reply};
+use std::sync::Arc;
 
-use crate::{Pending, PendingId, Tasks, relay};
+use bridge_api::{ErrorCode, Failure, Pending, PendingId};
+use bridge_approvals::{Receipt, Refusal};
+use bridge_core::{SandboxMode, SessionId, TaskId, harness::Reply};
+
+use crate::{
+    bounds::Bounds,
+    relay::{Answer, Relay},
+    write_access::WriteAccess,
+};
+
+/// Shows and answers what agents wait for.
+pub struct Answers {
+    pub(crate) relay: Arc<Relay>,
+    pub(crate) bounds: Arc<Bounds>,
+    pub(crate) write_access: Arc<WriteAccess>,
+}
 
 /// What came of an answer.
 #[derive(Clone, Debug)]
@@ -14,10 +28,10 @@ pub struct Answered {
     pub task: Option<TaskId>,
 }
 
-impl Tasks {
+impl Answers {
     /// The approvals and questions that can be answered now, oldest first.
     pub fn pending(&self) -> Vec<Pending> {
-        self.shared.relay.pending()
+        self.relay.pending(|_| true)
     }
 
     /// Allows or rejects one tool call of `session`.
@@ -27,45 +41,45 @@ impl Tasks {
         session: &SessionId,
         allow: bool,
     ) -> Result<Answered, Failure> {
-        let pending = self.shared.relay.get(id);
-        if let Some(pending) = &pending {
-            if matches!(pending.id, PendingId::Question(_)) {
-                return Err(wrong_kind(id));
-            }
-            pending.escalates_to.filter(|_| allow).map_or(Ok(()), |tier| self.shared.check_ceiling(tier))?;
+        let Some(pending) = self.relay.get(id) else { return Ok(self.too_late(id)) };
+        if matches!(pending.id, PendingId::Question(_)) {
+            return Err(wrong_kind(id));
         }
-        self.answer(id, Some(session), pending, if allow { Answer::Allow } else { Answer::Refuse }).await
+        if allow && let Some(tier) = pending.escalates_to() {
+            self.bounds.check_tier(tier)?;
+            if let Some(task) = &pending.task_id
+                && tier > SandboxMode::ReadOnly
+                && pending.session_id == *session
+            {
+                self.write_access.for_one_call(task).await?;
+            }
+        }
+        self.answer(pending, Some(session), if allow { Answer::Allow } else { Answer::Refuse }).await
     }
 
     /// Replies to an agent's questions.
     pub async fn answer_question(&self, id: &str, replies: Vec<Reply>) -> Result<Answered, Failure> {
-        let pending = self.shared.relay.get(id);
-        if let Some(pending) = pending.as_ref().filter(|pending| matches!(pending.id, PendingId::Question(_)))
-        {
-            check_replies(pending, &replies)?;
+        let Some(pending) = self.relay.get(id) else { return Ok(self.too_late(id)) };
+        if matches!(pending.id, PendingId::Question(_)) {
+            check_replies(&pending, &replies)?;
         }
-        self.answer(id, None, pending, Answer::Reply(replies)).await
+        self.answer(pending, None, Answer::Reply(replies)).await
+    }
+
+    fn too_late(&self, id: &str) -> Answered {
+        Answered { accepted: false, task: self.relay.asker(id) }
     }
 
     async fn answer(
         &self,
-        id: &str,
+        pending: Pending,
         session: Option<&SessionId>,
-        pending: Option<Pending>,
-        answer: Answer<Vec<Reply>>,
+        answer: Answer,
     ) -> Result<Answered, Failure> {
-        // Only a request that has been checked may be answered, not one that came in since.
-        let Some(pending) = pending else {
-            return Ok(Answered { accepted: false, task: self.shared.relay.asker(id) });
-        };
-        let accepted = match relay::answer(&self.shared, id, session, answer).await {
-            Ok(Receipt::Accepted) => true,
-            Ok(Receipt::NotPending) | Err(Refusal::NotPending) => false,
-            Ok(Receipt::Unconfirmed) => {
-                let (why, fix) =
-                    ("Harness has shown no decision", "see approval_list, and answer again if it is there");
-                return Err(Failure::new(ErrorCode::Unconfirmed, "answer unconfirmed", id, why, fix));
-            }
+        let id = pending.id.as_str();
+        let receipt = match self.relay.answer(id, session, answer).await {
+            Ok(receipt) => receipt?,
+            Err(Refusal::NotPending) => Receipt::NotPending,
             Err(Refusal::WrongKind) => return Err(wrong_kind(id)),
             Err(Refusal::WrongSession) => {
                 let (given, fix) =
@@ -79,7 +93,12 @@ impl Tasks {
                 ));
             }
         };
-        Ok(Answered { accepted, task: pending.task_id })
+        if receipt == Receipt::Unconfirmed {
+            let (why, fix) =
+                ("Harness has shown no decision", "see approval_list, and answer again if it is there");
+            return Err(Failure::new(ErrorCode::Unconfirmed, "answer unconfirmed", id, why, fix));
+        }
+        Ok(Answered { accepted: receipt == Receipt::Accepted, task: pending.task_id })
     }
 }
 
@@ -92,11 +111,11 @@ fn check_replies(pending: &Pending, replies: &[Reply]) -> Result<(), Failure> {
     let invalid = |id: &str, why: &str, fix: &str| {
         Err(Failure::new(ErrorCode::InvalidAnswer, "invalid answer", id, why, fix))
     };
-    if let Some(stray) =
+    if let Some(unknown) =
         replies.iter().find(|reply| !pending.questions.iter().any(|question| question.id == reply.id))
     {
         let ids: Vec<_> = pending.questions.iter().map(|question| question.id.as_str()).collect();
-        return invalid(&stray.id, "no question has this id", &format!("use {}", ids.join(", ")));
+        return invalid(&unknown.id, "no question has this id", &format!("use {}", ids.join(", ")));
     }
     for question in &pending.questions {
         let [reply] = replies.iter().filter(|reply| reply.id == question.id).collect::<Vec<_>>()[..] else {

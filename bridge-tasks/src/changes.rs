@@ -5,15 +5,32 @@ use std::{
     sync::Arc,
 };
 
-use bridge_core::{ErrorCode, Failure, TaskId};
-use bridge_workdir::{DiffPage, Outcome, Saved};
+use bridge_api::{ErrorCode, Failure};
+use bridge_core::TaskId;
+use bridge_queue::{Changes, FolderInUse, Record, Task};
+use bridge_workdir::{DiffPage, Outcome, Saved, TaskFolder};
 
 use crate::{
-    Tasks, bounds,
-    record::{Record, Work},
-    shared::blocking,
-    waits::not_found,
+    bounds::{self, Bounds},
+    failures::workdir_failure,
+    journal::Journal,
+    live_queue::LiveQueue,
+    snapshots::Snapshots,
+    store::Store,
+    task_locks::TaskLocks,
+    workers::Workers,
 };
+
+/// Shows, applies and undoes what finished tasks changed.
+pub struct TaskChanges {
+    pub(crate) queue: Arc<LiveQueue>,
+    pub(crate) store: Store,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) bounds: Arc<Bounds>,
+    pub(crate) snapshots: Arc<Snapshots>,
+    pub(crate) workers: Workers,
+    pub(crate) locks: TaskLocks,
+}
 
 /// What came of an undo or an apply.
 #[derive(Clone, Debug)]
@@ -36,45 +53,79 @@ pub enum Moved {
     Nothing(&'static str),
 }
 
-impl Tasks {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Apply,
+    Undo,
+}
+
+/// Keeps tasks out of some folders until it is dropped.
+struct FolderLock<'a> {
+    queue: &'a LiveQueue,
+    owner: &'a TaskId,
+}
+
+impl Drop for FolderLock<'_> {
+    fn drop(&mut self) {
+        self.queue.update(|queue, now| queue.unlock_folders(self.owner, now));
+    }
+}
+
+impl TaskChanges {
     /// A task's diff at or under `path`, from the byte `offset` on, within a text size of `room`.
     pub async fn diff(
-        &self,
+        self: &Arc<Self>,
         id: &TaskId,
         path: Option<&Path>,
         offset: u64,
         room: usize,
     ) -> Result<DiffPage, Failure> {
-        let (tasks, task) = (self.clone(), id.clone());
-        let refresh = async move {
-            let turn = Arc::clone(&tasks.shared.moving).lock_owned().await;
-            let record = tasks.finished(&task)?;
-            // A later task may have gone on in the worktree, and the diff must show what an apply would bring.
-            if record.work == Work::InWorktree && offset == 0 {
-                tasks.shared.refresh(&record).await?;
-            }
-            Ok((record, turn))
-        };
-        let (record, _turn) = self.shared.unbroken(refresh).await?;
+        let (changes, id, path) = (Arc::clone(self), id.clone(), path.map(Path::to_owned));
+        self.workers.run_to_end(async move { changes.diff_page(&id, path, offset, room).await }).await
+    }
+
+    /// Brings a worktree's changes into the task's folder, all or nothing.
+    pub async fn apply(self: &Arc<Self>, id: &TaskId) -> Result<Moved, Failure> {
+        let (changes, id) = (Arc::clone(self), id.clone());
+        self.workers.run_to_end(async move { changes.move_changes(&id, Direction::Apply).await }).await
+    }
+
+    /// Takes a task's changes back, or discards its worktree.
+    pub async fn undo(self: &Arc<Self>, id: &TaskId) -> Result<Moved, Failure> {
+        let (changes, id) = (Arc::clone(self), id.clone());
+        self.workers.run_to_end(async move { changes.move_changes(&id, Direction::Undo).await }).await
+    }
+
+    async fn diff_page(
+        &self,
+        id: &TaskId,
+        path: Option<PathBuf>,
+        offset: u64,
+        room: usize,
+    ) -> Result<DiffPage, Failure> {
+        let _turn = self.locks.lock(id).await;
+        let task = self.finished(id).await?.task;
+        // A later task may have gone on in the worktree, and the diff must show what an apply would bring.
+        if task.changes == Changes::InWorktree && offset == 0 {
+            self.snapshots.refresh(&task).await?;
+        }
         let inside = match path {
-            Some(path) => self.locate(&record, path).await?,
+            Some(path) => self.locate(&task, &path).await?,
             None => PathBuf::new(),
         };
-        if matches!(record.work, Work::NotBegun | Work::Unchanged) {
+        if matches!(task.changes, Changes::NotBegun | Changes::Unchanged) {
             return Ok(DiffPage::default());
         }
-        let (folder, cwd) = (self.shared.folder_of(&record), &record.order.cwd);
-        blocking(move || folder.diff(&inside, offset, room))
-            .await
-            .map_err(|error| crate::failures::workdir_failure(error, "cannot diff", cwd))
+        let page = self.snapshots.on_folder(&task, move |folder| folder.diff(&inside, offset, room)).await;
+        page.map_err(|error| workdir_failure(error, "cannot diff", &task.spec.cwd))
     }
 
     /// `path` from the task's folder, which is also where a relative one starts.
-    async fn locate(&self, record: &Record, path: &Path) -> Result<PathBuf, Failure> {
-        let (folder, cwd) = (self.shared.folder_of(record), &record.order.cwd);
+    async fn locate(&self, task: &Task, path: &Path) -> Result<PathBuf, Failure> {
+        let cwd = &task.spec.cwd;
         let whole =
-            if path.starts_with("~") { self.shared.jail.folders().expand(path) } else { cwd.join(path) };
-        blocking(move || folder.locate(&whole)).await.ok_or_else(|| {
+            if path.starts_with("~") { self.bounds.jail.folders().expand(path) } else { cwd.join(path) };
+        self.snapshots.on_folder(task, move |folder| folder.locate(&whole)).await.ok_or_else(|| {
             let why = format_args!("it is outside the task's folder, {}", cwd.display());
             Failure::new(
                 ErrorCode::InvalidArgument,
@@ -86,101 +137,113 @@ impl Tasks {
         })
     }
 
-    /// Brings a worktree's changes into the task's folder, all or nothing.
-    pub async fn apply(&self, id: &TaskId) -> Result<Moved, Failure> {
-        self.change_folder(id, true).await
+    async fn move_changes(&self, id: &TaskId, direction: Direction) -> Result<Moved, Failure> {
+        let _turn = self.locks.lock(id).await;
+        // What this saves must last. It comes first, so that no sweep takes the task meanwhile.
+        self.store.renew(id.clone()).await?;
+        let record = self.finished(id).await?;
+        let task = &record.task;
+        if direction == Direction::Apply
+            && let Some(owner) = self.bounds.worktree_owner(&task.spec.cwd)
+        {
+            return Err(nothing_to_apply(
+                id,
+                &format!("it went on in the worktree of {owner}"),
+                "apply that task, which brings both",
+            ));
+        }
+        match (&task.changes, direction) {
+            (Changes::InWorktree | Changes::Discarded | Changes::Undone, Direction::Apply)
+                if task.spec.isolated =>
+            {
+                self.write_folder(record, direction).await
+            }
+            (Changes::InWorktree, _) => self.discard(record).await,
+            (Changes::InPlace | Changes::Applied, Direction::Undo) => {
+                self.write_folder(record, direction).await
+            }
+            (Changes::NotBegun | Changes::Unchanged, _) => Ok(Moved::Nothing("the task changed nothing")),
+            (Changes::Applied, Direction::Apply) => Ok(Moved::Nothing("it has been applied already")),
+            (Changes::Undone | Changes::Discarded, Direction::Undo) => {
+                Ok(Moved::Nothing("it has been undone already"))
+            }
+            _ => Err(nothing_to_apply(
+                id,
+                "it worked in the folder itself",
+                "only a task with isolation: worktree is applied",
+            )),
+        }
     }
 
-    /// Takes a task's changes back, or discards its worktree.
-    pub async fn undo(&self, id: &TaskId) -> Result<Moved, Failure> {
-        self.change_folder(id, false).await
-    }
-
-    async fn change_folder(&self, id: &TaskId, apply: bool) -> Result<Moved, Failure> {
-        let (tasks, id) = (self.clone(), id.clone());
-        let change = async move {
-            let shared = &tasks.shared;
-            // Calls that come together take turns, so only a task makes a folder busy.
-            let _turn = shared.moving.lock().await;
-            // What this saves must last. It comes first, so that no sweep takes the task meanwhile.
-            shared.store.renew(id.clone()).await?;
-            let record = tasks.finished(&id)?;
-            if let Some(owner) = shared.owner_of(&record.order.cwd).filter(|_| apply) {
-                let why = format_args!("it went on in the worktree of {owner}");
-                return Err(Failure::new(
-                    ErrorCode::NotAWorktree,
-                    "nothing to apply in",
-                    &id,
-                    why,
-                    "apply that task, which brings both",
-                ));
+    async fn write_folder(&self, record: Record, direction: Direction) -> Result<Moved, Failure> {
+        let task = &record.task;
+        let source = self.bounds.task_folder(Some(&task.spec.cwd)).await?;
+        let lock = self.lock_folders(task, Some(source)).await?;
+        // A later task may have gone on in the worktree.
+        if task.changes == Changes::InWorktree {
+            self.snapshots.refresh(task).await?;
+        }
+        let (written, what_failed, changes) = match direction {
+            Direction::Apply => {
+                (self.snapshots.on_folder(task, TaskFolder::apply).await, "cannot apply to", Changes::Applied)
             }
-            let work = match (&record.work, apply) {
-                (Work::InWorktree | Work::Discarded | Work::Undone, true) if record.order.isolated => {
-                    Work::Applied
-                }
-                (Work::InWorktree, _) => Work::Discarded,
-                (Work::InPlace | Work::Applied, false) => Work::Undone,
-                (Work::NotBegun | Work::Unchanged, _) => {
-                    return Ok(Moved::Nothing("the task changed nothing"));
-                }
-                (Work::Applied, true) => return Ok(Moved::Nothing("it has been applied already")),
-                (Work::Undone | Work::Discarded, false) => {
-                    return Ok(Moved::Nothing("it has been undone already"));
-                }
-                _ => {
-                    let (why, fix) =
-                        ("it worked in the folder itself", "only a task with isolation: worktree is applied");
-                    return Err(Failure::new(ErrorCode::NotAWorktree, "nothing to apply in", &id, why, fix));
-                }
-            };
-            let (folder, cwd) = (shared.folder_of(&record), record.order.cwd.clone());
-            let source =
-                (work != Work::Discarded).then(|| bounds::task_folder(shared, Some(&cwd))).transpose()?;
-            let folders = source.into_iter().chain(record.order.worktree.clone()).collect();
-            // Even a queued task needs the worktree, which is about to go.
-            let _held =
-                shared.guest_of(&id).map_or_else(|| shared.board.hold(folders), Err).map_err(|other| {
-                    Failure::new(
-                        ErrorCode::Busy,
-                        "folder in use",
-                        cwd.display(),
-                        format_args!("{other} works there"),
-                        "try again when it has ended",
-                    )
-                })?;
-            if work == Work::Discarded {
-                let saved = shared.save_work(&record).await?;
-                let commits = tasks.settle(record, work, matches!(saved, Saved::Files(_))).await?;
-                return Ok(Moved::Discarded { saved, commits });
+            Direction::Undo => {
+                (self.snapshots.on_folder(task, TaskFolder::undo).await, "cannot undo in", Changes::Undone)
             }
-            // A later task may have gone on in the worktree.
-            if record.work == Work::InWorktree {
-                shared.refresh(&record).await?;
-            }
-            let what = if apply { "cannot apply to" } else { "cannot undo in" };
-            let outcome = blocking(move || if apply { folder.apply() } else { folder.undo() }).await;
-            let outcome = outcome.map_err(|error| crate::failures::workdir_failure(error, what, &cwd))?;
-            let commits = match outcome {
-                Outcome::Done { .. } => tasks.settle(record, work, true).await?,
-                Outcome::Conflicts(_) => None,
-            };
-            Ok(Moved::Files { outcome, commits })
         };
-        self.shared.unbroken(change).await
+        let outcome = written.map_err(|error| workdir_failure(error, what_failed, &task.spec.cwd))?;
+        if matches!(outcome, Outcome::Conflicts(_)) {
+            return Ok(Moved::Files { outcome, commits: None });
+        }
+        self.commit(&record, changes).await?;
+        // Removing a worktree can take long, and nothing else needs to wait for it.
+        drop(lock);
+        let commits = self.snapshots.on_folder(task, TaskFolder::release_but_commits).await;
+        Ok(Moved::Files { outcome, commits })
     }
 
-    /// Stores where the task's changes now are. If its worktree may `go`, returns where that leaves its commits.
-    async fn settle(&self, record: Record, work: Work, go: bool) -> Result<Option<PathBuf>, Failure> {
-        tracing::info!(task = %record.id, ?work, "folder changed");
-        let folder = self.shared.folder_of(&record);
-        self.shared.store.update(Record { work, ..record }).await?;
-        Ok(if go { blocking(move || folder.release_but_commits()).await } else { None })
+    async fn discard(&self, record: Record) -> Result<Moved, Failure> {
+        let task = &record.task;
+        let _lock = self.lock_folders(task, None).await?;
+        let saved = self.snapshots.save_work(task).await?;
+        self.commit(&record, Changes::Discarded).await?;
+        let commits = match saved {
+            Saved::Files(_) => self.snapshots.on_folder(task, TaskFolder::release_but_commits).await,
+            Saved::Worktree(_) => None,
+        };
+        Ok(Moved::Discarded { saved, commits })
     }
 
-    fn finished(&self, id: &TaskId) -> Result<Record, Failure> {
-        if let Some(status) = self.shared.board.status(id) {
-            let why = format_args!("its status is {}", status.as_str());
+    /// Locks `source` and the task's worktree. Calls that come together take turns, so only a task makes them busy.
+    async fn lock_folders<'a>(
+        &'a self,
+        task: &'a Task,
+        source: Option<PathBuf>,
+    ) -> Result<FolderLock<'a>, Failure> {
+        let folders: Vec<_> = source.into_iter().chain(task.worktree.clone()).collect();
+        let locked = self.queue.until(|queue| match queue.lock_folders(&task.id, &folders) {
+            Ok(()) => Some(Ok(())),
+            Err(FolderInUse::ByTask(other)) => Some(Err(other)),
+            Err(FolderInUse::ByLock) => None,
+        });
+        locked.await.map_err(|other| bounds::busy(&task.spec.cwd, format_args!("{other} works there")))?;
+        Ok(FolderLock { queue: &self.queue, owner: &task.id })
+    }
+
+    /// Stores where the task's changes now are, and tells the plans that wait for that.
+    async fn commit(&self, record: &Record, changes: Changes) -> Result<(), Failure> {
+        tracing::info!(task = %record.task.id, ?changes, "folder changed");
+        let record = Record { task: Task { changes, ..record.task.clone() }, stage: record.stage.clone() };
+        self.journal.changes_moved(record.clone()).await?;
+        self.queue.update(|queue, now| queue.record_changed(&record, now));
+        self.journal.announce();
+        Ok(())
+    }
+
+    async fn finished(&self, id: &TaskId) -> Result<Record, Failure> {
+        let status = self.queue.read().status(id);
+        if let Some(status) = status {
+            let why = format!("its status is {}", status.as_str());
             return Err(Failure::new(
                 ErrorCode::NotFinished,
                 "not finished",
@@ -189,7 +252,11 @@ impl Tasks {
                 "wait for it, or cancel it",
             ));
         }
-        let record = self.shared.store.record(id)?.ok_or_else(|| not_found(id))?;
-        if let Work::Unseen(failure) = record.work { Err(failure) } else { Ok(record) }
+        let record = self.store.record(id.clone()).await?.ok_or_else(|| bounds::task_not_found(id))?;
+        if let Changes::Unknown(failure) = record.task.changes { Err(failure) } else { Ok(record) }
     }
+}
+
+fn nothing_to_apply(id: &TaskId, why: &str, fix: &str) -> Failure {
+    Failure::new(ErrorCode::NotAWorktree, "nothing to apply in", id, why, fix)
 }

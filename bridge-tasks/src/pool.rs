@@ -1,110 +1,155 @@
 //! Finds the session for a task: the one that it names, an idle one that matches, or a new one.
 
+use std::sync::Arc;
+
+use bridge_api::{ErrorCode, Failure};
 use bridge_core::{
-    ErrorCode, EventKind, Failure, HarnessError, ModelId, SessionId,
+    EventKind, Harness, HarnessError, ModelId, SessionId,
     harness::{Following, Models, Presets},
 };
+use bridge_queue::{Binding, Task};
 use futures::StreamExt;
 
 use crate::{
     bounds,
-    record::{Order, Record, Seat},
-    runner::Setback,
-    shared::Shared,
-    store::Pooled,
-    turns, verdict,
+    live_queue::LiveQueue,
+    step_error::StepError,
+    store::{Pooled, Store},
 };
 
+pub struct Pool {
+    pub harness: Arc<dyn Harness>,
+    pub store: Store,
+    pub queue: Arc<LiveQueue>,
+    /// Where a model is looked for first.
+    pub provider: Option<String>,
+}
+
 /// A session that has been checked against the task, followed from its present end.
-pub async fn seat(shared: &Shared, record: &Record) -> Result<(Seat, Following), Setback> {
-    let order = &record.order;
-    bounds::check_order(shared, order)?;
-    let (session, pool_key, following) = match &order.named_session {
-        Some(session) => named(shared, order, session).await?,
-        None => pooled_or_new(shared, record).await?,
-    };
-    if let Some(title) = &order.session_title {
-        shared.harness.rename(&session, title).await?;
-    }
-    Ok((Seat { session, after_seq: following.state.last_seq, pool_key }, following))
+pub struct OpenSession {
+    pub binding: Binding,
+    pub following: Following,
 }
 
-type Found = (SessionId, Option<String>, Following);
-
-async fn named(shared: &Shared, order: &Order, session: &SessionId) -> Result<Found, Setback> {
-    let pooled = shared.store.pool_entry(session)?;
-    let follow = || shared.harness.follow(session, pooled.as_ref().map(|pooled| pooled.last_seq));
-    let mut following = follow().await?;
-    // Someone is using it in Harness itself. Their turn is theirs, and may yet change the session.
-    while following.state.turn_open {
-        while following
-            .live
-            .next()
-            .await
-            .is_some_and(|event| !matches!(event.kind, EventKind::TurnEnd { .. }))
-        {}
-        following = follow().await?;
+impl OpenSession {
+    fn new(session: SessionId, pool_key: Option<String>, following: Following) -> Self {
+        Self { binding: Binding { session, after_seq: following.state.last_seq, pool_key }, following }
     }
-    bounds::check_session(order, session, &following.state)?;
-    if let Some(model) = &order.model {
-        let model =
-            choose_model(&shared.harness.models().await?, shared.settings.provider.as_deref(), Some(model))?;
-        shared.harness.select_model(session, &model).await?;
-        following = follow().await?;
-    }
-    let key = pooled.filter(|pooled| is_as_left(pooled, order, &following)).map(|pooled| pooled.key);
-    Ok((session.clone(), key, following))
 }
 
-async fn pooled_or_new(shared: &Shared, record: &Record) -> Result<Found, Setback> {
-    let (harness, order) = (&shared.harness, &record.order);
-    let (presets, models) = tokio::try_join!(harness.presets(), harness.models())?;
-    let preset = choose_preset(&presets, order.preset.as_deref())?;
-    let model = choose_model(&models, shared.settings.provider.as_deref(), order.model.as_deref())?;
-    let key = serde_json::json!([order.cwd.to_string_lossy(), order.sandbox, preset, model.to_string()])
-        .to_string();
-
-    let idle = if order.fresh || order.isolated { Vec::new() } else { shared.store.pooled(&key)? };
-    for pooled in idle {
-        if !shared.board.claim_session(&record.id, &pooled.session) {
-            continue;
-        }
-        match harness.follow(&pooled.session, Some(pooled.last_seq)).await {
-            Ok(following) if is_as_left(&pooled, order, &following) => {
-                return Ok((pooled.session, Some(key), following));
+impl Pool {
+    pub async fn open(&self, task: &Task) -> Result<OpenSession, StepError> {
+        match self.find(task).await {
+            // A new session is on disk only after its first prompt, so a crash of Harness loses it.
+            Err(StepError::Harness(HarnessError::SessionNotFound(lost)))
+                if task.spec.named_session.is_none() =>
+            {
+                Err(HarnessError::Disconnected(format!("the new session {lost} was lost")).into())
             }
-            Err(error @ (HarnessError::Disconnected(_) | HarnessError::Unavailable(_))) => {
-                return Err(error.into());
-            }
-            _ => shared.store.unpool(pooled.session).await?,
+            found => found,
         }
     }
 
-    let session = harness.create_session(order.folder(), Some(preset)).await?;
-    shared.board.claim_session(&record.id, &session);
-    if model != models.default {
-        harness.select_model(&session, &model).await?;
+    async fn find(&self, task: &Task) -> Result<OpenSession, StepError> {
+        let opened = match &task.spec.named_session {
+            Some(session) => self.named(task, session).await?,
+            None => self.idle_or_new(task).await?,
+        };
+        if let Some(title) = &task.spec.session_title {
+            self.harness.rename(&opened.binding.session, title).await?;
+        }
+        Ok(opened)
     }
-    let mut following = harness.follow(&session, None).await?;
-    if following.state.sandbox != Some(order.sandbox) {
-        harness.set_sandbox(&session, order.sandbox).await?;
-        following = harness.follow(&session, None).await?;
+
+    async fn named(&self, task: &Task, session: &SessionId) -> Result<OpenSession, StepError> {
+        let pooled = self.store.pool_entry(session.clone()).await?;
+        let follow = || self.harness.follow(session, pooled.as_ref().map(|pooled| pooled.last_seq));
+        let mut following = follow().await?;
+        // Someone is using it in Harness itself. Their turn is theirs, and may yet change the session.
+        while following.state.turn_open {
+            while following
+                .live
+                .next()
+                .await
+                .is_some_and(|event| !matches!(event.kind, EventKind::TurnEnd { .. }))
+            {}
+            following = follow().await?;
+        }
+        bounds::check_session(task, session, &following.state).await?;
+        if let Some(model) = &task.spec.model {
+            let model = choose_model(&self.harness.models().await?, self.provider.as_deref(), Some(model))?;
+            self.harness.select_model(session, &model).await?;
+            following = follow().await?;
+        }
+        let key = pooled.filter(|pooled| is_as_left(pooled, task, &following)).map(|pooled| pooled.key);
+        Ok(OpenSession::new(session.clone(), key, following))
     }
-    if following.state.sandbox != Some(order.sandbox) {
-        let (why, fix) = ("Harness did not apply it", "check the permission presets in Harness's profile");
-        return Err(
-            Failure::new(ErrorCode::SandboxNotSet, "cannot set the tier", order.sandbox, why, fix).into()
-        );
+
+    async fn idle_or_new(&self, task: &Task) -> Result<OpenSession, StepError> {
+        let (harness, spec) = (&self.harness, &task.spec);
+        let (presets, models) = tokio::try_join!(harness.presets(), harness.models())?;
+        let preset = choose_preset(&presets, spec.preset.as_deref())?;
+        let model = choose_model(&models, self.provider.as_deref(), spec.model.as_deref())?;
+        let key = serde_json::json!([spec.cwd.to_string_lossy(), spec.sandbox, preset, model.to_string()])
+            .to_string();
+        if !spec.fresh
+            && !spec.isolated
+            && let Some(opened) = self.idle(task, &key).await?
+        {
+            return Ok(opened);
+        }
+
+        let session = harness.create_session(task.folder(), Some(preset)).await?;
+        self.queue.update(|queue, _| queue.pick_session(&task.id, &session));
+        if model != models.default {
+            harness.select_model(&session, &model).await?;
+        }
+        let mut following = harness.follow(&session, None).await?;
+        if following.state.sandbox != Some(spec.sandbox) {
+            harness.set_sandbox(&session, spec.sandbox).await?;
+            following = harness.follow(&session, None).await?;
+        }
+        if following.state.sandbox != Some(spec.sandbox) {
+            let (why, fix) =
+                ("Harness did not apply it", "check the permission presets in Harness's profile");
+            return Err(Failure::new(
+                ErrorCode::SandboxNotSet,
+                "cannot set the tier",
+                spec.sandbox,
+                why,
+                fix,
+            )
+            .into());
+        }
+        Ok(OpenSession::new(session, (!spec.isolated).then_some(key), following))
     }
-    Ok((session, Some(key).filter(|_| !order.isolated), following))
+
+    async fn idle(&self, task: &Task, key: &str) -> Result<Option<OpenSession>, StepError> {
+        for pooled in self.store.pooled(key.to_owned()).await? {
+            if !self.queue.update(|queue, _| queue.pick_session(&task.id, &pooled.session)) {
+                continue;
+            }
+            match self.harness.follow(&pooled.session, Some(pooled.last_seq)).await {
+                Ok(following) if is_as_left(&pooled, task, &following) => {
+                    return Ok(Some(OpenSession::new(pooled.session, Some(pooled.key), following)));
+                }
+                Err(error @ (HarnessError::Disconnected(_) | HarnessError::Unavailable(_))) => {
+                    return Err(error.into());
+                }
+                _ => self.store.unpool(pooled.session).await?,
+            }
+        }
+        Ok(None)
+    }
 }
 
 /// Whether nobody has used or changed an idle session, and it has the task's real tier and folder.
-fn is_as_left(pooled: &Pooled, order: &Order, Following { state, backlog, .. }: &Following) -> bool {
-    let used = |kind: &EventKind| matches!(kind, EventKind::TurnStart { .. }) || turns::reconfigures(kind);
-    state.sandbox == Some(order.sandbox)
-        && state.cwd == order.cwd
-        && state.working_dir == order.cwd
+fn is_as_left(pooled: &Pooled, task: &Task, Following { state, backlog, .. }: &Following) -> bool {
+    let used =
+        |kind: &EventKind| matches!(kind, EventKind::TurnStart { .. }) || bridge_queue::reconfigures(kind);
+    state.sandbox == Some(task.spec.sandbox)
+        && state.cwd == task.spec.cwd
+        && state.working_dir == task.spec.cwd
         && state.last_seq >= pooled.last_seq
         && !state.turn_open
         && state.inbox.is_empty()
@@ -141,7 +186,7 @@ pub fn choose_model(
         models.available.iter().filter(matches).min_by_key(|model| model.provider != models.default.provider);
     found.cloned().ok_or_else(|| {
         if models.available.is_empty() {
-            return verdict::missing_api_key();
+            return bridge_queue::missing_api_key();
         }
         let asked: Vec<_> = provider.into_iter().chain(wanted).collect();
         let known: Vec<_> = models.available.iter().take(20).map(ModelId::to_string).collect();

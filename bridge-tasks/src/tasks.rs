@@ -1,238 +1,238 @@
-//! The queue's life, and the calls that add, stop and steer tasks.
+//! Puts the parts together, and starts and stops them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use bridge_core::{ErrorCode, Failure, Harness, TaskId, harness::HarnessMode};
-use bridge_fs_jail::{Folders, Jail};
-use bridge_sandbox::{Sandbox, Sandboxes};
+use bridge_api::Failure;
+use bridge_core::{Harness, harness::HarnessMode};
+use bridge_fs_jail::Jail;
+use bridge_queue::Queue;
+use bridge_sandbox::Sandboxes;
 use bridge_sessions::History;
 use bridge_workdir::Workdirs;
-use tokio::sync::oneshot;
 
 use crate::{
-    Settings, Status, Task, TaskRequest,
-    board::Board,
-    record::Record,
-    relay,
-    request::{self, Accept, Idempotency},
-    runner::{Control, Runner},
-    sandboxes,
-    shared::Shared,
+    answers::Answers,
+    blocking::blocking,
+    bounds::Bounds,
+    changes::TaskChanges,
+    controls::Controls,
+    intake::Intake,
+    journal::Journal,
+    leftovers::Leftovers,
+    live_queue::LiveQueue,
+    policies::Policies,
+    pool::Pool,
+    reader::Reader,
+    relay::{Relay, Watcher},
+    runner::{self, Finisher, Services},
+    sandboxes::TaskSandboxes,
+    settings::Settings,
+    snapshots::Snapshots,
     store::Store,
-    strays, upkeep, webhooks,
+    upkeep::{self, Sweeper},
+    webhooks,
+    workers::Workers,
+    write_access::WriteAccess,
 };
 
-/// How long a cancel or a message is waited for before the call returns.
-const CONTROL_WAIT: Duration = Duration::from_secs(15);
-
-/// The task queue. Clones share it.
+/// The task queue, with a part for each kind of call. Clones share it.
 #[derive(Clone)]
 pub struct Tasks {
-    pub(crate) shared: Arc<Shared>,
-}
-
-/// How busy the queue is.
-#[derive(Clone, Copy, Debug)]
-pub struct Load {
-    /// Tasks that have an agent.
-    pub agents_live: usize,
-    /// Tasks that have not ended.
-    pub queue_active: usize,
+    /// Accepts tasks.
+    pub intake: Arc<Intake>,
+    /// Shows them, and waits for them.
+    pub reader: Arc<Reader>,
+    /// Stops and steers them.
+    pub controls: Arc<Controls>,
+    /// Answers their approvals and questions.
+    pub answers: Arc<Answers>,
+    /// Shows, applies and undoes their changes.
+    pub changes: Arc<TaskChanges>,
+    /// Shows and changes tiers and presets.
+    pub policies: Arc<Policies>,
+    /// The settings in force.
+    pub settings: Arc<Settings>,
+    /// File access, which without roots covers the tasks' folders.
+    pub jail: Arc<Jail>,
+    services: Arc<Services>,
+    workers: Workers,
 }
 
 impl Tasks {
-    /// Opens the store and takes up its unfinished tasks. Needs a tokio runtime.
-    pub fn open(
+    /// Opens the store and takes up its unfinished tasks.
+    pub async fn open(
         settings: Settings,
         sandboxes: Arc<Sandboxes>,
         harness: Arc<dyn Harness>,
         history: Arc<History>,
     ) -> Result<Self, Failure> {
-        let (store, board) =
-            (Store::open(&settings.state_dir.join("tasks.db"))?, Board::new(settings.max_agents));
-        let (relay, intake, moving, outbox, stopping, workers) = Default::default();
-        let workdirs = Workdirs::new(&settings.state_dir);
-        let jail = Arc::new(sandboxes.jail().clone().with_worktrees(&workdirs.worktrees()));
-        let shared = Arc::new(Shared {
-            settings,
-            jail,
+        let (settings, workers) = (Arc::new(settings), Workers::default());
+        let state_dir = settings.state_dir.clone();
+        let (store, workdirs) =
+            blocking(move || (Store::open(&state_dir.join("tasks.db")), Workdirs::new(&state_dir))).await;
+        let (store, worktrees) = (store?, workdirs.worktrees());
+        let jail = Arc::new(sandboxes.jail().clone().with_worktrees(&worktrees));
+        jail.folders().open_only(store.folders().await?);
+        let (unfinished, watched) = (store.unfinished().await?, store.watched_sessions().await?);
+
+        let (queue, effects) = LiveQueue::new(Queue::new(bridge_queue::Settings {
+            max_agents: settings.max_agents,
+            worktrees: worktrees.clone(),
+            approval_timeout: settings.approval_timeout,
+        }));
+        let queue = Arc::new(queue);
+        let journal = Arc::new(Journal::new(store.clone(), &settings));
+        let snapshots = Arc::new(Snapshots { workdirs, jail: jail.clone() });
+        let sandboxes =
+            Arc::new(TaskSandboxes { sandboxes, jail: jail.clone(), check_timeout: settings.check_timeout });
+        let leftovers =
+            Arc::new(Leftovers::new(harness.clone(), store.clone(), queue.clone(), workers.clone()));
+        let services = Arc::new(Services {
+            bounds: Arc::new(Bounds {
+                jail,
+                store: store.clone(),
+                worktrees,
+                max_sandbox: settings.max_sandbox,
+            }),
+            pool: Pool {
+                harness: harness.clone(),
+                store: store.clone(),
+                queue: queue.clone(),
+                provider: settings.provider.clone(),
+            },
+            finisher: Finisher {
+                queue: queue.clone(),
+                journal: journal.clone(),
+                history,
+                snapshots: snapshots.clone(),
+                sandboxes: sandboxes.clone(),
+                leftovers: leftovers.clone(),
+            },
+            queue,
             harness,
-            history,
             store,
-            board,
-            relay,
-            intake,
-            moving,
-            workdirs,
+            journal,
+            snapshots,
             sandboxes,
-            outbox,
-            stopping,
-            workers,
         });
-        shared.jail.folders().open_only(shared.store.folders()?);
-        let tasks = Self { shared: Arc::clone(&shared) };
-        tasks.enqueue(shared.store.unfinished()?, &shared.store.cancelling()?);
-        for stray in shared.store.strays()? {
-            shared.spawn(strays::watch(Arc::clone(&shared), stray, None));
+
+        let resumed = services.queue.update(|queue, now| queue.add(unfinished, now));
+        if !resumed.is_empty()
+            && let Err(failure) = services.store.update(resumed, None).await
+        {
+            tracing::warn!(%failure, "cannot store the end of a pause");
         }
-        shared.spawn(sandboxes::release_finished(Arc::clone(&shared)));
-        shared.spawn(relay::drive(Arc::clone(&shared)));
-        shared.spawn(upkeep::expire(Arc::clone(&shared)));
-        shared.spawn(upkeep::recycle(Arc::clone(&shared)));
-        for (number, hook) in (1..).zip(&shared.settings.webhooks) {
-            shared.spawn(webhooks::deliver(Arc::clone(&shared), number, hook.clone()));
-        }
+        workers.spawn(runner::dispatch(effects, services.clone(), workers.clone()));
+        watched.into_iter().for_each(|session| leftovers.watch(session, None));
+        let tasks = Self::assemble(settings, services, workers);
+        tasks.start_chores();
         Ok(tasks)
-    }
-
-    /// The settings in force.
-    pub fn settings(&self) -> &Settings {
-        &self.shared.settings
-    }
-
-    /// File access, which without roots covers the tasks' folders.
-    pub fn jail(&self) -> &Jail {
-        &self.shared.jail
-    }
-
-    /// The rule on folders.
-    pub fn folders(&self) -> &Folders {
-        self.shared.jail.folders()
-    }
-
-    /// Checks a request and commits it. The task then runs whether or not anyone waits for it.
-    pub async fn submit(&self, request: TaskRequest) -> Result<TaskId, Failure> {
-        request.check_sizes()?;
-        // A repeat is answered even if its folder or session has gone since.
-        let idempotency = request.idempotency();
-        if let Some(id) = self.repeated(idempotency.as_ref())? {
-            return Ok(id);
-        }
-        request.after.iter().try_for_each(|id| self.get(id).map(drop))?;
-        let (record, brief) = request.accept(&self.shared).await?;
-        let tasks = self.clone();
-        let commit = async move {
-            let _intake = tasks.shared.intake.lock().await;
-            if let Some(id) = tasks.repeated(idempotency.as_ref())? {
-                return Ok(id);
-            }
-            let limit = tasks.shared.settings.max_queue;
-            if tasks.load().queue_active >= limit {
-                let fix = "wait for a task to end, or raise the setting maxQueue";
-                return Err(Failure::new(
-                    ErrorCode::QueueFull,
-                    "queue full",
-                    limit,
-                    "that many tasks are unfinished",
-                    fix,
-                ));
-            }
-            let id = record.id.clone();
-            tasks.shared.store.insert(record.clone(), brief, idempotency).await?;
-            tracing::info!(task = %id, cwd = ?record.order.cwd, sandbox = %record.order.sandbox, "task accepted");
-            tasks.folders().open(record.order.cwd.clone());
-            tasks.enqueue(vec![record], &[]);
-            Ok(id)
-        };
-        self.shared.unbroken(commit).await
-    }
-
-    /// Stops a task, and returns the status that it had and the task as it is afterwards.
-    pub async fn cancel(&self, id: &TaskId) -> Result<(Status, Task), Failure> {
-        let (shared, task) = (Arc::clone(&self.shared), id.clone());
-        let order = async move {
-            // Stored first, so that a restart goes on stopping it. A full disk must not keep it running.
-            if shared.board.status(&task).is_some()
-                && let Err(failure) = shared.store.request_cancel(task.clone()).await
-            {
-                tracing::warn!(%task, %failure, "cannot store a cancel");
-            }
-            Ok(shared.board.control(&task, Control::Cancel))
-        };
-        let was = self.shared.unbroken(order).await?;
-        let task = self.await_end(id, CONTROL_WAIT).await?;
-        Ok((was.unwrap_or(task.status), task))
-    }
-
-    /// Ends what a finished task left running, and returns whether there was anything.
-    pub async fn stop_background(&self, id: &TaskId) -> Result<bool, Failure> {
-        let has_background = self.get(id)?.result.is_some_and(|report| !report.background.is_empty());
-        Ok(has_background && sandboxes::call(&self.shared.sandboxes.get(id.as_str()), Sandbox::stop).await?)
-    }
-
-    /// Gives a running task a message, which its agent sees at its next step.
-    pub async fn steer(&self, id: &TaskId, message: String) -> Result<(), Failure> {
-        request::check_text("message", &message, 0)?;
-        let (arrived, arrival) = oneshot::channel();
-        if matches!(self.get(id)?.status, Status::Running | Status::NeedsInput) {
-            self.shared.board.control(id, Control::Steer(message, arrived));
-            match tokio::time::timeout(CONTROL_WAIT, arrival).await {
-                Ok(Ok(())) => return Ok(()),
-                Ok(Err(_)) if self.await_end(id, Duration::from_secs(1)).await?.status.is_final() => {}
-                _ => {
-                    let (why, fix) =
-                        ("Harness has not confirmed it, but it may still arrive", "see the session's log");
-                    return Err(Failure::new(ErrorCode::Unconfirmed, "message unconfirmed", id, why, fix));
-                }
-            }
-        }
-        let why = format_args!("its status is {}", self.get(id)?.status.as_str());
-        Err(Failure::new(
-            ErrorCode::NotRunning,
-            "cannot steer",
-            id,
-            why,
-            "steer it while it runs, or send a new task",
-        ))
-    }
-
-    /// How busy the queue is.
-    pub fn load(&self) -> Load {
-        let board = &self.shared.board;
-        Load {
-            agents_live: board.count(|task| task.status != Status::Queued),
-            queue_active: board.count(|_| true),
-        }
     }
 
     /// Lets go of all tasks and ends all waits. Unfinished tasks go on when the store is next opened.
     pub async fn shutdown(&self) {
-        self.shared.stopping.cancel();
-        self.shared.workers.close();
-        self.shared.workers.wait().await;
+        self.workers.stop().await;
+        let Services { harness, queue, store, .. } = &*self.services;
         // An attached Harness works on, so its tasks' time goes on too.
-        if self.shared.harness.status().mode == HarnessMode::Managed
-            && let Err(failure) = self.shared.store.pause_started().await
-        {
+        let is_managed = harness.status().mode == HarnessMode::Managed;
+        let paused = if is_managed { queue.update(Queue::pause_budgets) } else { Vec::new() };
+        // Even with no records, this waits for the writes before it.
+        if let Err(failure) = store.update(paused, None).await {
             tracing::warn!(%failure, "cannot pause the tasks' time budgets");
         }
     }
 
-    /// The task that an earlier request with this key made.
-    fn repeated(&self, idempotency: Option<&Idempotency>) -> Result<Option<TaskId>, Failure> {
-        let Some(Idempotency { key, fingerprint }) = idempotency else { return Ok(None) };
-        match self.shared.store.by_key(key)? {
-            Some((id, earlier)) if earlier != *fingerprint => {
-                let why = format_args!("{id} was made with it from other arguments");
-                Err(Failure::new(
-                    ErrorCode::IdempotencyConflict,
-                    "idempotencyKey in use",
-                    key,
-                    why,
-                    "use a new one",
-                ))
-            }
-            found => Ok(found.map(|(id, _)| id)),
+    /// Gives each part what it needs.
+    fn assemble(settings: Arc<Settings>, services: Arc<Services>, workers: Workers) -> Self {
+        let Services { queue, harness, store, journal, bounds, snapshots, sandboxes, .. } = &*services;
+        let relay = Arc::new(Relay::new(harness.clone(), queue.clone(), journal.clone(), workers.clone()));
+        let write_access = Arc::new(WriteAccess {
+            queue: queue.clone(),
+            store: store.clone(),
+            snapshots: snapshots.clone(),
+            workers: workers.clone(),
+            locks: Default::default(),
+        });
+        let reader = Arc::new(Reader {
+            queue: queue.clone(),
+            store: store.clone(),
+            journal: journal.clone(),
+            relay: relay.clone(),
+            jail: bounds.jail.clone(),
+            workers: workers.clone(),
+        });
+        Self {
+            intake: Arc::new(Intake {
+                settings: settings.clone(),
+                harness: harness.clone(),
+                bounds: bounds.clone(),
+                sandboxes: sandboxes.clone(),
+                store: store.clone(),
+                journal: journal.clone(),
+                queue: queue.clone(),
+                workers: workers.clone(),
+                turn: Default::default(),
+            }),
+            controls: Arc::new(Controls {
+                queue: queue.clone(),
+                store: store.clone(),
+                reader: reader.clone(),
+                sandboxes: sandboxes.clone(),
+                workers: workers.clone(),
+            }),
+            answers: Arc::new(Answers { relay, bounds: bounds.clone(), write_access: write_access.clone() }),
+            changes: Arc::new(TaskChanges {
+                queue: queue.clone(),
+                store: store.clone(),
+                journal: journal.clone(),
+                bounds: bounds.clone(),
+                snapshots: snapshots.clone(),
+                workers: workers.clone(),
+                locks: Default::default(),
+            }),
+            policies: Arc::new(Policies {
+                settings: settings.clone(),
+                harness: harness.clone(),
+                bounds: bounds.clone(),
+                store: store.clone(),
+                journal: journal.clone(),
+                queue: queue.clone(),
+                write_access,
+                workers: workers.clone(),
+            }),
+            jail: bounds.jail.clone(),
+            reader,
+            settings,
+            workers,
+            services,
         }
     }
 
-    fn enqueue(&self, records: Vec<Record>, cancelling: &[TaskId]) {
-        let links = self.shared.board.add(&records);
-        for id in cancelling {
-            self.shared.board.control(id, Control::Cancel);
-        }
-        for (link, record) in links.into_iter().zip(records) {
-            self.shared.spawn(Runner::run(Arc::clone(&self.shared), record, link));
+    fn start_chores(&self) {
+        let Self { settings, workers, .. } = self;
+        let Services { queue, harness, store, journal, snapshots, sandboxes, .. } = &*self.services;
+        let watcher = Arc::new(Watcher {
+            settings: settings.clone(),
+            harness: harness.clone(),
+            relay: self.answers.relay.clone(),
+            queue: queue.clone(),
+            journal: journal.clone(),
+            workers: workers.clone(),
+        });
+        let sweeper = Sweeper {
+            time_to_live: settings.task_ttl,
+            store: store.clone(),
+            snapshots: snapshots.clone(),
+            sandboxes: sandboxes.clone(),
+            intake: self.intake.clone(),
+        };
+        workers.spawn(watcher.run());
+        workers.spawn(self.answers.relay.clone().keep_deadlines());
+        workers.spawn(sweeper.run());
+        workers.spawn(upkeep::release_finished_sandboxes(queue.clone(), sandboxes.clone()));
+        workers.spawn(upkeep::recycle(queue.clone(), harness.clone(), settings.max_idle_agents));
+        for (number, hook) in (1..).zip(&settings.webhooks) {
+            workers.spawn(webhooks::deliver(journal.clone(), store.clone(), number, hook.clone()));
         }
     }
 }

@@ -1,64 +1,86 @@
-//! Chores that keep the store and Harness from growing without end.
+//! Chores that keep the state folder and Harness from growing without end.
 
 use std::{sync::Arc, time::Duration};
 
+use bridge_api::Failure;
+use bridge_core::Harness;
+use bridge_queue::{Admission, Queue};
 use jiff::Timestamp;
 
 use crate::{
-    Status,
-    shared::{Shared, blocking},
+    intake::Intake, live_queue::LiveQueue, sandboxes::TaskSandboxes, snapshots::Snapshots, store::Store,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
-/// How long to leave a Harness alone that a person is working in.
+/// The longest that new tasks are held back so that running ones can end before a restart of Harness.
+const DRAIN_LIMIT: Duration = Duration::from_secs(2);
+/// How long it is until the next try, if tasks ran on or a person was working in Harness.
 const RECYCLE_RETRY: Duration = Duration::from_secs(60);
 
-/// Deletes what ended, or was last applied or undone, longer ago than `taskTtlMs`.
-pub async fn expire(shared: Arc<Shared>) {
-    let ttl = shared.settings.task_ttl;
-    loop {
-        let cutoff = Timestamp::now().checked_sub(ttl).unwrap_or(Timestamp::MIN);
-        let (workdirs, sandboxes) = (shared.workdirs.clone(), Arc::clone(&shared.sandboxes));
-        match shared.store.expire(cutoff).await {
-            Ok(gone) => {
-                blocking(move || {
-                    for error in gone.iter().filter_map(|id| sandboxes.get(id.as_str()).forget().err()) {
-                        tracing::warn!(%error, "cannot delete an expired task's sandbox");
-                    }
-                    workdirs.forget(&gone);
-                })
-                .await;
+/// Deletes what ended, or was last applied or undone, longer ago than the time to live.
+pub struct Sweeper {
+    pub time_to_live: Duration,
+    pub store: Store,
+    pub snapshots: Arc<Snapshots>,
+    pub sandboxes: Arc<TaskSandboxes>,
+    pub intake: Arc<Intake>,
+}
+
+impl Sweeper {
+    pub async fn run(self) {
+        loop {
+            if let Err(failure) = self.sweep().await {
+                tracing::warn!(%failure, "cannot delete expired tasks");
             }
-            Err(failure) => tracing::warn!(%failure, "cannot delete expired tasks"),
+            tokio::time::sleep(self.time_to_live.clamp(Duration::from_secs(1), SWEEP_EVERY)).await;
         }
-        close_unused_folders(&shared).await;
-        tokio::time::sleep(ttl.clamp(Duration::from_secs(1), SWEEP_EVERY)).await;
+    }
+
+    async fn sweep(&self) -> Result<(), Failure> {
+        let cutoff = Timestamp::now().checked_sub(self.time_to_live).unwrap_or(Timestamp::MIN);
+        let expired = self.store.expire(cutoff).await?;
+        if !expired.is_empty() {
+            self.sandboxes.forget(expired.clone()).await;
+            self.snapshots.forget(expired).await;
+            self.store.forget_expired().await?;
+        }
+        self.intake.close_unused_folders().await
     }
 }
 
-async fn close_unused_folders(shared: &Shared) {
-    let _intake = shared.intake.lock().await;
-    if let Ok(folders) = shared.store.folders() {
-        shared.jail.folders().open_only(folders);
+/// A bridge that was killed just after a task's end has not let go of its sandbox.
+pub async fn release_finished_sandboxes(queue: Arc<LiveQueue>, sandboxes: Arc<TaskSandboxes>) {
+    for id in sandboxes.live().await {
+        if queue.read().status(&id).is_none() {
+            sandboxes.release(&id).await;
+        }
     }
 }
 
-/// No call frees an agent, so a managed Harness with too many idle ones is drained and restarted.
-pub async fn recycle(shared: Arc<Shared>) {
-    let Shared { board, harness, settings, .. } = &*shared;
-    let started = || board.count(|task| task.status != Status::Queued);
-    let crowded = || {
-        harness
-            .loaded_agents()
-            .is_some_and(|loaded| loaded.saturating_sub(started()) >= settings.max_idle_agents)
+/// No call frees an agent, so a managed Harness with too many idle ones is restarted once no task runs.
+pub async fn recycle(queue: Arc<LiveQueue>, harness: Arc<dyn Harness>, max_idle_agents: usize) {
+    let is_crowded = |queue: &mut Queue| {
+        let idle = harness.loaded_agents()?.saturating_sub(queue.started());
+        (idle >= max_idle_agents).then_some(())
+    };
+    let admit = |admission| queue.update(|queue, now| queue.set_admission(admission, now));
+    let drained_within = async |limit| {
+        let drained = queue.until(|queue| (queue.started() == 0).then_some(()));
+        tokio::time::timeout(limit, drained).await.is_ok()
     };
     loop {
-        board.until(crowded).await;
-        tracing::info!("Harness holds many idle agents; it restarts once the running tasks have ended");
-        board.pause(true);
-        board.until(|| started() == 0).await;
+        queue.until(is_crowded).await;
+        tracing::info!("Harness holds many idle agents; it restarts once no task runs");
+        admit(Admission::Paused);
+        if !drained_within(DRAIN_LIMIT).await {
+            admit(Admission::UntilIdle);
+            if !drained_within(RECYCLE_RETRY).await {
+                admit(Admission::Open);
+                continue;
+            }
+        }
         let outcome = harness.recycle().await;
-        board.pause(false);
+        admit(Admission::Open);
         if outcome != Ok(true) {
             tracing::info!(error = ?outcome.err(), "Harness was not restarted; trying again later");
             tokio::time::sleep(RECYCLE_RETRY).await;

@@ -132,14 +132,18 @@ async fn a_night_with_the_bridge_stopped_spends_no_budget() {
     scratch.model().wait_for_gate("night").await;
     bridge.stop().await;
 
-    let earlier = |time| format!("'$.{time}', strftime('%FT%TZ', record ->> '{time}', '-12 hours')");
+    let earlier =
+        |time| format!("'$.stage.{time}', strftime('%FT%TZ', record ->> '$.stage.{time}', '-12 hours')");
     let night = format!(
         "UPDATE tasks SET record = json_set(record, {}, {})",
         earlier("started_at"),
         earlier("paused_at")
     );
     let store = rusqlite::Connection::open(bridge.state_dir().join("tasks.db")).unwrap();
-    assert_eq!(store.execute(&format!("{night} WHERE unixepoch(record ->> 'paused_at') > 0"), []), Ok(1));
+    assert_eq!(
+        store.execute(&format!("{night} WHERE unixepoch(record ->> '$.stage.paused_at') > 0"), []),
+        Ok(1)
+    );
     drop(store);
 
     scratch.model().open_gate("night");

@@ -1,6 +1,6 @@
 //! The entries of `webhooks`.
 
-use bridge_tasks::EventType;
+use bridge_api::EventType;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::secrets::{HIDDEN, Secret, SecretUrl};

@@ -45,8 +45,8 @@ async fn status_get(bridge: Arc<Bridge>, _: StatusGet) -> Result<ServerStatus, F
     // Harness lists only the models of providers that have a key.
     let providers: Option<BTreeSet<_>> =
         models.as_ref().map(|models| models.available.iter().map(|id| id.provider.clone()).collect());
-    let own_preset = bridge.tasks.own_preset()?.map(|(preset, _)| preset);
-    let (load, settings) = (bridge.tasks.load(), bridge.tasks.settings());
+    let own_preset = bridge.tasks.policies.own_preset().await?.map(|(preset, _)| preset);
+    let (load, settings) = (bridge.tasks.reader.load(), &bridge.tasks.settings);
     let choose = |models| {
         bridge_tasks::choose_model(models, settings.provider.as_deref(), settings.model.as_deref()).ok()
     };
@@ -67,7 +67,7 @@ async fn status_get(bridge: Arc<Bridge>, _: StatusGet) -> Result<ServerStatus, F
         sandbox_policy: SandboxPolicy {
             default_mode: settings.default_sandbox,
             bridge: settings.approvals,
-            pending_approvals: bridge.tasks.pending().len(),
+            pending_approvals: bridge.tasks.answers.pending().len(),
         },
         harness: harness.into(),
     })

@@ -36,7 +36,7 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
 }
 
 async fn approval_list(bridge: Arc<Bridge>, request: ApprovalList) -> Result<ApprovalListReply, Failure> {
-    let (all, settings) = (bridge.tasks.pending(), bridge.tasks.settings());
+    let (all, settings) = (bridge.tasks.answers.pending(), &bridge.tasks.settings);
     if let Some(id) = request.approval_id {
         let found = all.iter().find(|pending| pending.id.as_str() == id).ok_or_else(|| not_pending(&id))?;
         return Ok(ApprovalListReply::Arguments(arguments_page(found, request.args_offset.unwrap_or(0))));
@@ -75,12 +75,13 @@ fn arguments_page(pending: &Pending, offset: usize) -> ArgumentsPage {
 
 async fn approval_respond(bridge: Arc<Bridge>, request: ApprovalRespond) -> Result<AnswerReply, Failure> {
     let allow = request.outcome == Decision::AllowedOnce;
-    let answered = bridge.tasks.answer_approval(&request.approval_id, &request.session_id, allow).await?;
+    let answered =
+        bridge.tasks.answers.answer_approval(&request.approval_id, &request.session_id, allow).await?;
     answer_reply(&bridge, &request.approval_id, answered, request.wait_ms).await
 }
 
 async fn question_respond(bridge: Arc<Bridge>, request: QuestionRespond) -> Result<AnswerReply, Failure> {
-    let answered = bridge.tasks.answer_question(&request.question_id, request.answers).await?;
+    let answered = bridge.tasks.answers.answer_question(&request.question_id, request.answers).await?;
     answer_reply(&bridge, &request.question_id, answered, request.wait_ms).await
 }
 

@@ -37,7 +37,7 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
 async fn task_diff(bridge: Arc<Bridge>, request: TaskDiff) -> Result<DiffPage, Failure> {
     let (path, offset) = (request.path.as_deref().map(names::parse), request.offset.unwrap_or(0));
     // The text is escaped once in the reply and once more by the client.
-    let page = bridge.tasks.diff(&request.task_id, path.as_deref(), offset, ROWS_SIZE / 2).await?;
+    let page = bridge.tasks.changes.diff(&request.task_id, path.as_deref(), offset, ROWS_SIZE / 2).await?;
     let diff = names::show(OsStr::from_bytes(&page.diff).as_ref()).into_owned();
     let mut patch = Patch { diff, note: None, not_shown: Vec::new() };
     if offset == 0 && !page.unshown.is_empty() {
@@ -51,12 +51,12 @@ async fn task_diff(bridge: Arc<Bridge>, request: TaskDiff) -> Result<DiffPage, F
 
 async fn task_apply(bridge: Arc<Bridge>, TaskApply { task_id }: TaskApply) -> Result<ChangeReply, Failure> {
     let note = "Ignored files and commits are not brought over.";
-    Ok(change_reply(&task_id, bridge.tasks.apply(&task_id).await?, note))
+    Ok(change_reply(&task_id, bridge.tasks.changes.apply(&task_id).await?, note))
 }
 
 async fn task_undo(bridge: Arc<Bridge>, TaskUndo { task_id }: TaskUndo) -> Result<ChangeReply, Failure> {
     let note = "Ignored files and commits are not restored. An edit made while the task ran counts as the task's; savedTo has it.";
-    Ok(change_reply(&task_id, bridge.tasks.undo(&task_id).await?, note))
+    Ok(change_reply(&task_id, bridge.tasks.changes.undo(&task_id).await?, note))
 }
 
 /// `note` goes with a change of the folder's files.

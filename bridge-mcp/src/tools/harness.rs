@@ -30,7 +30,7 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
 }
 
 async fn harness_list_tools(bridge: Arc<Bridge>, request: HarnessListTools) -> Result<AgentTools, Failure> {
-    let presets = bridge.tasks.presets().await?;
+    let presets = bridge.tasks.policies.presets().await?;
     let preset = bridge_tasks::choose_preset(&presets, request.preset.as_deref())?;
     Ok(AgentTools { tools: promptly(bridge.harness.tool_names(preset)).await?, preset: preset.into() })
 }

@@ -31,28 +31,28 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
 }
 
 async fn policy_get(bridge: Arc<Bridge>, request: PolicyGet) -> Result<Policy, Failure> {
-    bridge.tasks.policy(request.session_id).await
+    bridge.tasks.policies.policy(request.session_id).await
 }
 
 async fn set_policy(bridge: Arc<Bridge>, request: SetPolicy) -> Result<SetPolicyReply, Failure> {
     let SetPolicy { session_id, mode } = request;
-    bridge.tasks.set_policy(session_id.clone(), mode).await?;
+    bridge.tasks.policies.set_policy(session_id.clone(), mode).await?;
     history::expect_latest_events(&bridge, &session_id).await;
     Ok(SetPolicyReply { ok: true, session_id, sandbox_mode: mode })
 }
 
 async fn preset_list(bridge: Arc<Bridge>, _: PresetList) -> Result<PresetListReply, Failure> {
-    let presets = bridge.tasks.presets().await?;
+    let presets = bridge.tasks.policies.presets().await?;
     Ok(PresetListReply { default: presets.default, presets: presets.presets })
 }
 
 async fn preset_get(bridge: Arc<Bridge>, request: PresetGet) -> Result<PresetGetReply, Failure> {
     let (preset, source) = if let Some(session) = request.session_id {
         (promptly(bridge.harness.inspect(&session)).await?.preset, "session")
-    } else if let Some((preset, source)) = bridge.tasks.own_preset()? {
+    } else if let Some((preset, source)) = bridge.tasks.policies.own_preset().await? {
         (Some(preset), source)
     } else {
-        (Some(bridge.tasks.presets().await?.default), "harness")
+        (Some(bridge.tasks.policies.presets().await?.default), "harness")
     };
     Ok(PresetGetReply { preset, source: source.into() })
 }
@@ -69,6 +69,6 @@ async fn preset_set(bridge: Arc<Bridge>, request: PresetSet) -> Result<PresetSet
             "correct one of them",
         ));
     }
-    bridge.tasks.set_preset(request.preset_id.clone(), request.session_id.as_ref()).await?;
+    bridge.tasks.policies.set_preset(request.preset_id.clone(), request.session_id.as_ref()).await?;
     Ok(PresetSetReply { ok: true, scope, preset: request.preset_id })
 }

@@ -51,7 +51,7 @@ async fn scope(bridge: &Arc<Bridge>, filter: SessionFilter) -> Result<Scope, Fai
     let mut folders = Vec::new();
     if let Some(cwd) = filter.cwd {
         // Harness stores a folder as it was given, which may be through a link.
-        folders.push(bridge.tasks.folders().expand(&cwd).components().collect());
+        folders.push(bridge.tasks.jail.folders().expand(&cwd).components().collect());
         folders.push(in_jail(bridge, move |jail| jail.folders().resolve(&cwd)).await);
     }
     Ok(Scope { folders, since: since.map(Timestamp::as_millisecond) })
@@ -185,7 +185,7 @@ async fn totals(bridge: &Arc<Bridge>, filter: SessionFilter) -> Result<StatsRepl
 
 /// The session of the newest task that has one.
 async fn last_session(bridge: &Bridge) -> Result<SessionId, Failure> {
-    let recent = bridge.tasks.list(None, None, 0, RECENT_TASKS)?.tasks;
+    let recent = bridge.tasks.reader.list(None, None, 0, RECENT_TASKS).await?.tasks;
     recent.into_iter().find_map(|task| task.session_id).ok_or_else(|| {
         let (why, fix) = ("no task has run lately", "name one from session_list");
         Failure::new(ErrorCode::NoSession, "missing argument", "sessionId", why, fix)

@@ -63,7 +63,7 @@ async fn submit(
     default_wait: Duration,
 ) -> Result<TaskReply, Failure> {
     let Submission { request, wait_ms, on_approval } = submission;
-    let id = bridge.tasks.submit(TaskRequest { caller_path: call::caller_path(), ..request }).await?;
+    let id = bridge.tasks.intake.submit(TaskRequest { caller_path: call::caller_path(), ..request }).await?;
     let how = Wait { on_approval: on_approval.unwrap_or_default(), ..Wait::default() };
     waiting::for_task(bridge, id, how, waiting::limit(wait_ms, default_wait)).await
 }
@@ -80,13 +80,15 @@ async fn task_result(bridge: Arc<Bridge>, request: TaskResult) -> Result<TaskRep
     let how = Wait {
         on_approval: request.on_approval.unwrap_or_default(),
         ignore_others: request.attention == Some(false),
+        outlast_apply: request.attention == Some(false),
         ..Wait::default()
     };
     waiting::for_task(&bridge, request.task_id, how, waiting::limit(request.wait_ms, Duration::ZERO)).await
 }
 
 async fn task_wait(bridge: Arc<Bridge>, request: TaskWait) -> Result<WaitReply, Failure> {
-    let ids = request.task_ids.filter(|ids| !ids.is_empty()).unwrap_or_else(|| bridge.tasks.unfinished());
+    let ids =
+        request.task_ids.filter(|ids| !ids.is_empty()).unwrap_or_else(|| bridge.tasks.reader.unfinished());
     let how = Wait {
         until: request.until.unwrap_or_default(),
         ignore_others: request.attention == Some(false),
@@ -123,10 +125,10 @@ fn task_summary(task: Task) -> TaskSummary {
 
 async fn task_list(bridge: Arc<Bridge>, request: TaskList) -> Result<TaskPage, Failure> {
     let TaskList { status, cwd, paging } = request;
-    let listing = bridge.tasks.list(status, cwd.as_deref(), paging.offset(), paging.limit())?;
+    let listing = bridge.tasks.reader.list(status, cwd.as_deref(), paging.offset(), paging.limit()).await?;
     Ok(TaskPage {
         page: paging.page(listing.tasks.len(), listing.total),
-        active: bridge.tasks.load().queue_active,
+        active: bridge.tasks.reader.load().queue_active,
         tasks: listing.tasks.into_iter().map(task_row).collect(),
     })
 }
@@ -153,9 +155,9 @@ async fn task_cancel(
     bridge: Arc<Bridge>,
     TaskCancel { task_id }: TaskCancel,
 ) -> Result<CancelReply, Failure> {
-    let (was, task) = bridge.tasks.cancel(&task_id).await?;
+    let (was, task) = bridge.tasks.controls.cancel(&task_id).await?;
     let had_ended = task.status.is_final() && task.status != Status::Cancelled;
-    let too_late = had_ended && !bridge.tasks.stop_background(&task_id).await?;
+    let too_late = had_ended && !bridge.tasks.controls.stop_background(&task_id).await?;
     Ok(CancelReply {
         ok: !too_late,
         status: task.status,
@@ -169,6 +171,6 @@ async fn task_cancel(
 }
 
 async fn task_steer(bridge: Arc<Bridge>, request: TaskSteer) -> Result<SteerReply, Failure> {
-    bridge.tasks.steer(&request.task_id, request.message).await?;
+    bridge.tasks.controls.steer(&request.task_id, request.message).await?;
     Ok(SteerReply { ok: true })
 }

@@ -19,7 +19,7 @@ pub(super) async fn in_jail<T: Send + 'static>(
     let (bridge, permit) = (Arc::clone(bridge), THREADS.acquire().await);
     blocking(move || {
         let _permit = permit;
-        work(bridge.tasks.jail())
+        work(&bridge.tasks.jail)
     })
     .await
 }

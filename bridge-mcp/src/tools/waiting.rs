@@ -7,8 +7,7 @@ use bridge_api::{
     tools::{Attention, MAX_WAIT, TaskReply},
 };
 use bridge_core::TaskId;
-use bridge_tasks::{Tasks, Wait, Waited};
-use futures::FutureExt;
+use bridge_tasks::{Wait, Waited};
 
 use crate::{Bridge, call};
 
@@ -25,9 +24,11 @@ pub(super) async fn for_tasks(
     how: Wait,
     limit: Duration,
 ) -> Result<Waited, Failure> {
-    let (tasks, awaited) = (bridge.tasks.clone(), ids.to_vec());
-    let describe = Box::new(move || describe_first_unfinished(tasks.clone(), awaited.clone()).boxed());
-    bridge.tasks.wait(ids, how, call::timeout_or_hang_up(limit, describe)).await
+    let (reader, awaited) = (bridge.tasks.reader.clone(), ids.to_vec());
+    let describe = Box::new(move || {
+        awaited.iter().find_map(|id| reader.get_unfinished(id)).as_ref().map(describe).unwrap_or_default()
+    });
+    bridge.tasks.reader.wait(ids, how, call::timeout_or_hang_up(limit, describe)).await
 }
 
 pub(super) async fn for_task(
@@ -63,17 +64,6 @@ pub(super) fn attention(others: Vec<Task>) -> Vec<Attention> {
         pending: (index < ATTENTION_LIMIT).then_some(task.pending),
     };
     others.into_iter().enumerate().map(entry).collect()
-}
-
-async fn describe_first_unfinished(tasks: Tasks, ids: Vec<TaskId>) -> String {
-    for id in &ids {
-        if let Ok(task) = tasks.get(id)
-            && !task.status.is_final()
-        {
-            return describe(&task);
-        }
-    }
-    String::new()
 }
 
 fn describe(task: &Task) -> String {

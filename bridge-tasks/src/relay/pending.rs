@@ -1,8 +1,8 @@
-//! An approval or question as callers see it.
+//! Describes an approval or question for callers.
 
 use bridge_api::{Elapsed, LocalTime, Pending, PendingId};
 use bridge_core::{
-    SandboxMode, TaskId,
+    TaskId,
     harness::{Ask, Request},
     text,
 };
@@ -12,7 +12,8 @@ use serde_json::{Map, Value};
 const ARGUMENTS_SIZE: usize = 4000;
 const REASON_SIZE: usize = 600;
 
-pub fn new(
+/// `arguments` are those of the call that asks.
+pub fn describe(
     request: &Request,
     task_id: Option<TaskId>,
     arguments: &str,
@@ -33,14 +34,12 @@ pub fn new(
         waited_ms: Elapsed(asked_at),
         expires_at: expires_at.map(LocalTime),
         whole_args: arguments.into(),
-        escalates_to: None,
     };
     match &request.ask {
         Ask::Questions(questions) => pending.questions.clone_from(questions),
         Ask::Approval { tool_name, call_id, reason } => {
             let fields = serde_json::from_str::<Map<_, _>>(arguments).unwrap_or_default();
             pending.id = PendingId::Approval(request.id.clone());
-            pending.escalates_to = escalation(&fields, reason.as_deref());
             pending.tool_name = Some(tool_name.clone());
             pending.call_id.clone_from(call_id);
             pending.reason = reason.as_deref().map(|reason| text::cut(reason, REASON_SIZE).into_owned());
@@ -49,13 +48,6 @@ pub fn new(
         }
     }
     pending
-}
-
-/// The wider of the tiers that the call's argument and Harness's own words name.
-fn escalation(arguments: &Map<String, Value>, reason: Option<&str>) -> Option<SandboxMode> {
-    let said = reason.and_then(|reason| reason.strip_prefix("escalate sandbox to ")?.split(':').next());
-    let asked = arguments.get("sandbox_permissions").and_then(Value::as_str);
-    said.into_iter().chain(asked).map(|tier| tier.parse().unwrap_or(SandboxMode::DangerFullAccess)).max()
 }
 
 /// Every field gets its share of the room, so a long description cannot push the command out of sight.
@@ -90,7 +82,7 @@ mod tests {
     fn shown(arguments: &Value, reason: &str) -> Pending {
         let ask = Ask::Approval { tool_name: "bash".into(), call_id: None, reason: Some(reason.into()) };
         let request = Request { id: "a".into(), session: "s".into(), ask };
-        new(&request, None, &arguments.to_string(), Timestamp::UNIX_EPOCH, None)
+        describe(&request, None, &arguments.to_string(), Timestamp::UNIX_EPOCH, None)
     }
 
     #[test]
@@ -102,16 +94,5 @@ mod tests {
         );
         let nested = json!(shown(&json!({"pad": vec!["x"; 99_000]}), ""));
         assert!(nested["argsTruncated"] == true && nested.to_string().len() < 6000);
-    }
-
-    #[test]
-    fn the_wider_tier_counts_and_an_unknown_one_is_the_widest() {
-        let narrow = json!({"sandbox_permissions": "workspace-write"});
-        assert_eq!(shown(&narrow, "why").escalates_to, Some(SandboxMode::WorkspaceWrite));
-        assert_eq!(
-            shown(&narrow, "escalate sandbox to root: why").escalates_to,
-            Some(SandboxMode::DangerFullAccess)
-        );
-        assert_eq!(shown(&json!({}), "why").escalates_to, None);
     }
 }

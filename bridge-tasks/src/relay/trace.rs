@@ -2,12 +2,11 @@
 
 use bridge_approvals::Answer;
 use bridge_core::{
-    Event, EventKind,
+    ApprovalOutcome, Event, EventKind,
     harness::{Ask, Reply},
+    tool_call,
 };
 use serde::Deserialize;
-
-const QUESTION_TOOL: &str = "ask_user_question";
 
 /// The request's place in the log.
 #[derive(Debug)]
@@ -28,7 +27,7 @@ enum Key {
 
 /// How a request ended.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Ending {
     Decided(Answer<Vec<Reply>>),
     /// It was answered, but the tool does not log with what.
     Answered,
@@ -61,8 +60,8 @@ impl Trace {
                 // Harness does not say which call asks. Of a step's calls, it is the one that holds the question.
                 let step = events.iter().rposition(|event| matches!(event.kind, EventKind::StepStart(_)))?;
                 let holds_question = |call: &Call<'_>| {
-                    let asked = serde_json::from_str::<serde_json::Value>(call.arguments).unwrap_or_default();
-                    questions.first().is_some_and(|first| asked["questions"][0]["question"] == first.question)
+                    let asked = tool_call::first_question(call.arguments);
+                    questions.first().is_some_and(|first| asked.as_ref() == Some(&first.question))
                 };
                 let is_open = |call: &Call<'_>| {
                     !events[call.index..].iter().any(|event| result_of(call.id, event).is_some())
@@ -82,27 +81,27 @@ impl Trace {
     }
 
     /// How the request ended, if this later event tells.
-    pub fn outcome(&self, event: &Event) -> Option<Outcome> {
+    pub fn ending(&self, event: &Event) -> Option<Ending> {
         #[derive(Deserialize)]
         struct Logged {
             answers: Vec<Reply>,
         }
         match (&self.key, &event.kind) {
-            (_, EventKind::TurnEnd { .. }) => Some(Outcome::Withdrawn),
+            (_, EventKind::TurnEnd { .. }) => Some(Ending::Withdrawn),
             (Key::Approval { id: asked }, EventKind::ApprovalDecided { id, outcome }) if id == asked => {
-                Some(match &*outcome.to_string() {
-                    "allowed-once" => Outcome::Decided(Answer::Allow),
-                    "rejected" => Outcome::Decided(Answer::Refuse),
-                    _ => Outcome::Withdrawn,
+                Some(match outcome {
+                    ApprovalOutcome::AllowedOnce => Ending::Decided(Answer::Allow),
+                    ApprovalOutcome::Rejected => Ending::Decided(Answer::Refuse),
+                    _ => Ending::Withdrawn,
                 })
             }
             (Key::Approval { .. }, _) => None,
             (Key::Question { call_id, tool }, _) => {
                 let (text, is_error) = result_of(call_id, event)?;
                 Some(match serde_json::from_str(text) {
-                    Ok(Logged { answers }) => Outcome::Decided(Answer::Reply(answers)),
-                    Err(_) if is_error && tool == QUESTION_TOOL => Outcome::Withdrawn,
-                    Err(_) => Outcome::Answered,
+                    Ok(Logged { answers }) => Ending::Decided(Answer::Reply(answers)),
+                    Err(_) if is_error && tool_call::is_question_tool(tool) => Ending::Withdrawn,
+                    Err(_) => Ending::Answered,
                 })
             }
         }
@@ -156,17 +155,15 @@ mod tests {
             call_id: Some("c".into()),
             reason: None,
         };
-        let allowed = |id: &str| EventKind::ApprovalDecided {
-            id: id.into(),
-            outcome: bridge_core::ApprovalOutcome::AllowedOnce,
-        };
+        let allowed =
+            |id: &str| EventKind::ApprovalDecided { id: id.into(), outcome: ApprovalOutcome::AllowedOnce };
         let events = [call("ls"), asked("1"), allowed("1"), call("rm"), asked("2")].map(event);
         let ask = Ask::Approval { tool_name: "bash".into(), call_id: Some("c".into()), reason: None };
 
         let trace = Trace::find(&ask, &events).unwrap();
         assert_eq!(trace.arguments.as_deref(), Some("rm"));
-        assert_eq!(trace.outcome(&event(allowed("1"))), None);
-        assert_eq!(trace.outcome(&event(allowed("2"))), Some(Outcome::Decided(Answer::Allow)));
+        assert_eq!(trace.ending(&event(allowed("1"))), None);
+        assert_eq!(trace.ending(&event(allowed("2"))), Some(Ending::Decided(Answer::Allow)));
         assert_eq!(Trace::find(&ask, &events[4..]).unwrap().arguments, None);
     }
 }

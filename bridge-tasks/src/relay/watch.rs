@@ -1,103 +1,130 @@
-//! Follows one request from when it is asked until the log shows how it ended.
+//! Follows each request from when it is asked until its session's events show how it ended.
 
 use std::{sync::Arc, time::Duration};
 
+use bridge_api::ApprovalsMode;
 use bridge_approvals::Kind;
 use bridge_core::{
-    HarnessError, TaskId,
-    harness::{Ask, Following, Request},
+    Harness, HarnessError, TaskId,
+    harness::{Ask, Following, Request, RequestEvent},
 };
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
-use super::trace::{Outcome, Trace};
-use crate::{
-    ApprovalsMode, Status,
-    shared::Shared,
-    webhooks::{self, Letter},
+use super::{
+    pending,
+    requests::{Relay, refusal},
+    trace::{Ending, Trace},
 };
+use crate::{journal::Journal, live_queue::LiveQueue, settings::Settings, workers::Workers};
 
-pub async fn watch(shared: Arc<Shared>, request: Request, task: Option<TaskId>) {
-    let outcome = loop {
-        match follow(&shared, &request, task.as_ref()).await {
-            Ok(Some(outcome)) => break outcome,
-            Err(HarnessError::Disconnected(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
-            lost => {
-                // What cannot be shown cannot be allowed, and must not hold a task up.
-                if task.is_some() {
-                    tracing::warn!(request = request.id, error = ?lost.err(), "refusing a request that is not in the log");
-                    let _ = shared.harness.answer(&request.id, &super::refusal(kind(&request))).await;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+/// A request is looked for in this many of the newest events, and then in that many times more.
+const SEARCH_STEP: u64 = 8;
+
+pub struct Watcher {
+    pub settings: Arc<Settings>,
+    pub harness: Arc<dyn Harness>,
+    pub relay: Arc<Relay>,
+    pub queue: Arc<LiveQueue>,
+    pub journal: Arc<Journal>,
+    pub workers: Workers,
+}
+
+impl Watcher {
+    /// Runs for as long as the bridge does.
+    pub async fn run(self: Arc<Self>) {
+        let mut requests = self.harness.requests();
+        while let Some(event) = requests.next().await {
+            match event {
+                RequestEvent::Opened(request) => {
+                    let task = self.queue.read().user_of(&request.session).cloned();
+                    let is_relayed = task.is_some() || self.settings.approvals == ApprovalsMode::Web;
+                    if is_relayed && self.relay.begin(&request.id, task.as_ref()) {
+                        self.workers.spawn(Arc::clone(&self).watch(request, task));
+                    }
                 }
-                break Outcome::Withdrawn;
+                RequestEvent::Closed(id) => self.relay.close(&id),
+                // After a reset, each request's watcher sees for itself whether it outlived the connection.
+                _ => {}
             }
         }
-    };
-    super::settle(&shared, &request.id, outcome);
+    }
+
+    async fn watch(self: Arc<Self>, request: Request, task: Option<TaskId>) {
+        let ending = loop {
+            match self.follow(&request, task.as_ref()).await {
+                Ok(Some(ending)) => break ending,
+                Err(HarnessError::Disconnected(_)) => tokio::time::sleep(RECONNECT_PAUSE).await,
+                lost => {
+                    // What cannot be shown cannot be allowed, and must not hold a task up.
+                    if task.is_some() {
+                        tracing::warn!(request = request.id, error = ?lost.err(), "refusing a request that is not in the log");
+                        let _ = self.harness.answer(&request.id, &refusal(kind(&request))).await;
+                    }
+                    break Ending::Withdrawn;
+                }
+            }
+        };
+        self.relay.settle(&request.id, ending).await;
+    }
+
+    /// `None` if the request is not among its session's events.
+    async fn follow(&self, request: &Request, task: Option<&TaskId>) -> Result<Option<Ending>, HarnessError> {
+        let last_seq = self.harness.inspect(&request.session).await?.last_seq;
+        let mut reach = SEARCH_STEP;
+        let (trace, Following { mut backlog, live, .. }) = loop {
+            let after = last_seq.saturating_sub(reach);
+            let following = self.harness.follow(&request.session, Some(after)).await?;
+            match Trace::find(&request.ask, &following.backlog) {
+                Some(trace) if trace.arguments.is_some() => break (trace, following),
+                _ if after == 0 => return Ok(None),
+                _ => reach = reach.saturating_mul(SEARCH_STEP),
+            }
+        };
+        let since_asked = backlog.split_off(trace.index);
+        if !since_asked.iter().any(|event| trace.ending(event).is_some()) {
+            self.open(request, task, &trace).await;
+        }
+        let mut events = stream::iter(since_asked).chain(live);
+        while let Some(event) = events.next().await {
+            if let Some(ending) = trace.ending(&event) {
+                return Ok(Some(ending));
+            }
+        }
+        Err(HarnessError::Disconnected("the session's events ended".into()))
+    }
+
+    /// The deadline counts from the time in Harness's log, so a restart of the bridge does not extend it.
+    async fn open(&self, request: &Request, task: Option<&TaskId>, trace: &Trace) {
+        let (settings, kind, now) = (&self.settings, kind(request), Timestamp::now());
+        let asked_at = Timestamp::from_millisecond(trace.asked_at).unwrap_or_default().min(now);
+        let timeout =
+            if kind == Kind::Approval { settings.approval_timeout } else { settings.question_timeout };
+        let expires_at = task.map(|_| asked_at.checked_add(timeout).unwrap_or(Timestamp::MAX));
+        let arguments = trace.arguments.as_deref().unwrap_or_default();
+        let pending = pending::describe(request, task.cloned(), arguments, asked_at, expires_at);
+
+        let is_barred =
+            settings.approvals == ApprovalsMode::Off || pending.escalates_to() > Some(settings.max_sandbox);
+        let time_left = expires_at.map(|expires_at| match is_barred {
+            true => Duration::ZERO,
+            false => expires_at.duration_since(now).try_into().unwrap_or_default(),
+        });
+        self.relay.open(pending.clone(), kind, time_left);
+        let record = task.and_then(|id| self.queue.read().record(id));
+        if let Some(record) = record
+            && time_left > Some(Duration::ZERO)
+        {
+            // Callers must hear of it even if it cannot be stored.
+            if let Err(failure) = self.journal.asked(&record, pending).await {
+                tracing::warn!(%failure, "cannot store an event for the webhooks");
+            }
+            self.journal.announce();
+        }
+    }
 }
 
 fn kind(request: &Request) -> Kind {
     if matches!(request.ask, Ask::Approval { .. }) { Kind::Approval } else { Kind::Question }
-}
-
-/// `None` if the request is not in the log.
-async fn follow(
-    shared: &Arc<Shared>,
-    request: &Request,
-    task: Option<&TaskId>,
-) -> Result<Option<Outcome>, HarnessError> {
-    let (last_seq, mut reach) = (shared.harness.inspect(&request.session).await?.last_seq, 8_u64);
-    let (trace, Following { mut backlog, live, .. }) = loop {
-        let after = last_seq.saturating_sub(reach);
-        let following = shared.harness.follow(&request.session, Some(after)).await?;
-        match Trace::find(&request.ask, &following.backlog) {
-            Some(trace) if trace.arguments.is_some() => break (trace, following),
-            _ if after == 0 => return Ok(None),
-            _ => reach = reach.saturating_mul(8),
-        }
-    };
-    let since_asked = backlog.split_off(trace.index);
-    if !since_asked.iter().any(|event| trace.outcome(event).is_some()) {
-        open(shared, request, task, &trace);
-    }
-    let mut events = stream::iter(since_asked).chain(live);
-    while let Some(event) = events.next().await {
-        if let Some(outcome) = trace.outcome(&event) {
-            return Ok(Some(outcome));
-        }
-    }
-    Err(HarnessError::Disconnected("the session's events ended".into()))
-}
-
-/// The deadline counts from the time in Harness's log, so a restart of the bridge does not extend it.
-fn open(shared: &Arc<Shared>, request: &Request, task: Option<&TaskId>, trace: &Trace) {
-    let (settings, kind) = (&shared.settings, kind(request));
-    let asked_at = Timestamp::from_millisecond(trace.asked_at).unwrap_or_default().min(Timestamp::now());
-    let timeout = if kind == Kind::Approval { settings.approval_timeout } else { settings.question_timeout };
-    let mut expires_at = task.map(|_| asked_at.checked_add(timeout).unwrap_or(Timestamp::MAX));
-    let arguments = trace.arguments.as_deref().unwrap_or_default();
-    let detail = super::pending::new(request, task.cloned(), arguments, asked_at, expires_at);
-    if settings.approvals == ApprovalsMode::Off || detail.escalates_to > Some(settings.max_sandbox) {
-        expires_at = task.map(|_| Timestamp::UNIX_EPOCH);
-    }
-    if let Some(task) = task.and_then(|id| shared.board.tasks(|task| task.task_id == *id).pop())
-        && expires_at > Some(Timestamp::now())
-    {
-        let task = serde_json::json!({"id": task.task_id, "title": task.title, "cwd": task.cwd, "status": Status::NeedsInput});
-        shared.spawn(announce(Arc::clone(shared), webhooks::asked(settings, &detail, task, expires_at)));
-    }
-    let (id, session, deadline) =
-        (request.id.clone(), request.session.to_string(), expires_at.map(Timestamp::as_millisecond));
-    super::change(shared, |state, _| {
-        state.watched.entry(id.clone()).and_modify(|trail| trail.pending = Some(detail.clone()));
-        state.machine.ask(bridge_approvals::Request { id, session, kind, deadline, detail })
-    });
-}
-
-async fn announce(shared: Arc<Shared>, letters: Vec<Letter>) {
-    if !letters.is_empty() {
-        match shared.store.post(letters).await {
-            Ok(()) => shared.outbox.send_replace(()),
-            Err(failure) => tracing::warn!(%failure, "cannot store an event for the webhooks"),
-        }
-    }
 }

@@ -1,76 +1,91 @@
-//! Sessions between tasks: the idle ones of the pool, and the strays that are watched.
+//! Sessions between tasks: the idle ones of the pool, and those that are watched.
 
-use bridge_core::{Failure, SessionId};
+use bridge_api::Failure;
+use bridge_core::SessionId;
+use bridge_queue::{SessionEnd, SessionFuture};
 use jiff::Timestamp;
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, Row, params};
 
-use super::{Store, failure, run};
-use crate::strays::Stray;
+use super::database::{Store, rows, run, text};
 
 /// An idle session, and its newest event when the bridge left it.
-#[derive(Clone)]
 pub struct Pooled {
     pub session: SessionId,
     pub key: String,
     pub last_seq: u64,
 }
 
-/// What becomes of a session when its task ends.
+/// A session in which a finished task left something that can start a turn.
 #[derive(Clone)]
-pub enum Fate {
-    Pooled(Pooled),
-    Watched(Stray),
-    Dropped(SessionId),
+pub struct WatchedSession {
+    pub session: SessionId,
+    /// A schedule can repeat, so there is no telling when it is over.
+    pub scheduled: bool,
 }
 
 impl Store {
     /// The idle sessions with this key, the most recently used first.
-    pub fn pooled(&self, key: &str) -> Result<Vec<Pooled>, Failure> {
-        self.rows("SELECT * FROM pool WHERE key = ? ORDER BY returned_at DESC LIMIT 64", [key], read_pooled)
+    pub async fn pooled(&self, key: String) -> Result<Vec<Pooled>, Failure> {
+        let sql = "SELECT * FROM pool WHERE key = ? ORDER BY returned_at DESC LIMIT 64";
+        self.read(move |db| rows(db, sql, [key], read_pooled)).await
     }
 
-    pub fn pool_entry(&self, session: &SessionId) -> Result<Option<Pooled>, Failure> {
+    pub async fn pool_entry(&self, session: SessionId) -> Result<Option<Pooled>, Failure> {
         let sql = "SELECT * FROM pool WHERE session = ?";
-        self.reader.lock().query_row(sql, [session.as_str()], read_pooled).optional().map_err(failure)
+        self.read(move |db| Ok(rows(db, sql, [session.as_str()], read_pooled)?.pop())).await
     }
 
     pub async fn unpool(&self, session: SessionId) -> Result<(), Failure> {
         self.write(move |db| unpool(db, &session)).await
     }
 
-    pub fn strays(&self) -> Result<Vec<Stray>, Failure> {
-        self.rows("SELECT * FROM strays", [], |row| {
-            Ok(Stray { session: row.get::<_, String>(0)?.into(), scheduled: row.get(1)? })
-        })
+    pub async fn watched_sessions(&self) -> Result<Vec<WatchedSession>, Failure> {
+        let read = |row: &Row<'_>| Ok(WatchedSession { session: text(row)?, scheduled: row.get(1)? });
+        self.read(move |db| rows(db, "SELECT * FROM watched_sessions", [], read)).await
     }
 
-    pub async fn forget_stray(&self, session: SessionId) -> Result<(), Failure> {
-        self.write(move |db| run(db, "DELETE FROM strays WHERE session = ?", [session.as_str()])).await
+    pub async fn unwatch(&self, session: SessionId) -> Result<(), Failure> {
+        self.write(move |db| {
+            run(db, "DELETE FROM watched_sessions WHERE session = ?", [session.as_str()]).map(drop)
+        })
+        .await
+    }
+
+    /// The preset of new sessions, if `preset_set` has chosen one.
+    pub async fn default_preset(&self) -> Result<Option<String>, Failure> {
+        self.read(|db| Ok(rows(db, "SELECT value FROM choices WHERE name = 'preset'", [], text)?.pop())).await
+    }
+
+    pub async fn set_default_preset(&self, preset: String) -> Result<(), Failure> {
+        self.write_unless_deleted(move |db| {
+            run(db, "INSERT OR REPLACE INTO choices VALUES ('preset', ?)", [preset]).map(drop)
+        })
+        .await
     }
 }
 
-pub(super) fn settle(db: &Connection, fate: Fate) -> rusqlite::Result<()> {
-    match fate {
-        Fate::Pooled(Pooled { session, key, last_seq }) => {
-            let values =
-                params![session.as_str(), key, last_seq.cast_signed(), Timestamp::now().as_millisecond()];
-            run(db, "INSERT OR REPLACE INTO pool VALUES (?, ?, ?, ?)", values)
+pub(super) fn leave(
+    db: &Connection,
+    SessionEnd { id, last_seq, future }: &SessionEnd,
+) -> rusqlite::Result<()> {
+    match future {
+        SessionFuture::Reused(key) => {
+            let values = params![id.as_str(), key, last_seq.cast_signed(), Timestamp::now().as_millisecond()];
+            run(db, "INSERT OR REPLACE INTO pool VALUES (?, ?, ?, ?)", values).map(drop)
         }
-        Fate::Watched(Stray { session, scheduled }) => {
-            let sql =
-                "INSERT INTO strays VALUES (?1, ?2) ON CONFLICT DO UPDATE SET scheduled = scheduled OR ?2";
-            run(db, sql, params![session.as_str(), scheduled])?;
-            unpool(db, &session)
+        SessionFuture::Watched { scheduled } => {
+            let sql = "INSERT INTO watched_sessions VALUES (?1, ?2) ON CONFLICT DO UPDATE SET scheduled = scheduled OR ?2";
+            run(db, sql, params![id.as_str(), scheduled])?;
+            unpool(db, id)
         }
-        Fate::Dropped(session) => unpool(db, &session),
+        SessionFuture::Released => unpool(db, id),
     }
 }
 
 fn unpool(db: &Connection, session: &SessionId) -> rusqlite::Result<()> {
-    run(db, "DELETE FROM pool WHERE session = ?", [session.as_str()])
+    run(db, "DELETE FROM pool WHERE session = ?", [session.as_str()]).map(drop)
 }
 
 fn read_pooled(row: &Row<'_>) -> rusqlite::Result<Pooled> {
-    let last_seq = row.get::<_, i64>(2)?.cast_unsigned();
-    Ok(Pooled { session: row.get::<_, String>(0)?.into(), key: row.get(1)?, last_seq })
+    Ok(Pooled { session: text(row)?, key: row.get(1)?, last_seq: row.get::<_, i64>(2)?.cast_unsigned() })
 }

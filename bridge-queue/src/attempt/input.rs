@@ -1,0 +1,182 @@
+//! Takes in what came of a step.
+
+use std::time::Duration;
+
+use bridge_api::{Activity, Elapsed, Failure};
+use bridge_core::{Event, EventKind, harness::SessionState};
+use jiff::Timestamp;
+
+use super::state::{Attempt, Connection, Expected, Listed, Phase};
+use crate::{
+    record::Task,
+    step::{Evidence, Input},
+    time::Now,
+    turns::{self, RESUME_MARK, Turns},
+};
+
+/// How often the connection may break with no new event in between.
+const MAX_FRUITLESS_TRIES: u32 = 20;
+/// The pause before the next try grows by this much with each of those.
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
+    match input {
+        Input::FolderPrepared { changes, worktree } => {
+            task.changes = changes;
+            task.worktree = worktree;
+            attempt.phase = Phase::Opening;
+        }
+        Input::SessionOpened(binding, state) => {
+            attempt.checkpoint.binding = Some(binding);
+            attempt.picked_session = None;
+            refold(task, attempt, &state, &[], now);
+            let stale = state.inbox.into_iter().filter(|item| turns::is_from_a_task(&item.source));
+            attempt.connection.stale_messages = stale.map(|item| item.id).collect();
+            attempt.phase = Phase::Saving;
+        }
+        Input::Saved => attempt.phase = Phase::Prompting,
+        Input::Followed(state, backlog) => {
+            refold(task, attempt, &state, &backlog, now);
+            attempt.phase = Phase::Recovering;
+        }
+        // Harness writes a session to disk before it calls the model, so this one never ran.
+        Input::SessionMissing(_) if !attempt.turns.prompted => attempt.phase = Phase::Opening,
+        Input::SessionMissing(failure) => give_up(attempt, failure),
+        Input::Event(event) => take_live_event(task, attempt, &event, now),
+        Input::Subagents(busy) => {
+            attempt.connection.listed.subagents = Some(busy);
+            attempt.connection.listed.subagents_at = now.steady;
+        }
+        Input::Jobs(jobs) => {
+            attempt.jobs = jobs;
+            attempt.connection.listed.jobs_at = Some(now.steady);
+        }
+        Input::CheckEnded(check) => attempt.checks.push(check),
+        Input::Inspected(evidence) => attempt.phase = Phase::Inspected(evidence),
+        Input::Woke => {
+            attempt.connection.seen_idle_at = now.steady;
+            attempt.stop_if_overdue(task, now);
+        }
+        Input::Disconnected { failure, harness_lives } => {
+            let has_moved_on = attempt.turns.last_seq > attempt.reached_seq;
+            attempt.reached_seq = attempt.turns.last_seq;
+            attempt.fruitless_tries = if has_moved_on { 0 } else { attempt.fruitless_tries + 1 };
+            if attempt.fruitless_tries < MAX_FRUITLESS_TRIES {
+                reconnect(attempt, now);
+            } else {
+                lose_harness(attempt, failure, harness_lives, now);
+            }
+        }
+        Input::Unavailable { failure, harness_lives } => lose_harness(attempt, failure, harness_lives, now),
+        Input::Failed(failure) => fail(attempt, failure, now),
+    }
+}
+
+/// Reads the session's events from the task's start, as if they had never been seen.
+fn refold(task: &Task, attempt: &mut Attempt, state: &SessionState, backlog: &[Event], now: Now) {
+    attempt.turns = Turns::new(task.id.clone());
+    for event in backlog {
+        fold(task, attempt, event);
+    }
+    attempt.turns.turn_open = state.turn_open;
+    attempt.turns.last_seq = state.last_seq;
+    attempt.connection = Connection { idle_since: now.steady, ..Connection::default() };
+}
+
+fn take_live_event(task: &Task, attempt: &mut Attempt, event: &Event, now: Now) {
+    fold(task, attempt, event);
+    if attempt.turns.is_working() {
+        attempt.stop_if_overdue(task, now);
+    }
+    let Attempt { connection, turns, steering, .. } = attempt;
+    connection.idle_since = now.steady;
+    connection.listed = Listed::default();
+    if !turns.is_working() {
+        connection.cancelled_at = None;
+    }
+    let fulfilled = connection.expected.take_if(|expected| match expected {
+        Expected::Arrival(request_id) => turns.arrived.contains(request_id),
+        Expected::Withdrawal(item_id) => turns.unclaimed().all(|item| item.id != *item_id),
+    });
+    if let Some(Expected::Arrival(request_id)) = fulfilled {
+        if request_id.ends_with(RESUME_MARK) {
+            // It has brought the messages that the model had not seen.
+            steering.sent.clear();
+        } else if let Some(message) = steering.sent.last().filter(|message| message.request_id == request_id)
+        {
+            steering.confirmed.push(message.ticket);
+        }
+    }
+}
+
+/// Folds an event, notes the progress, and checks the budgets whenever the agent is about to spend more.
+fn fold(task: &Task, attempt: &mut Attempt, event: &Event) {
+    attempt.turns.push(event);
+    attempt.checkpoint.may_write |= attempt.turns.approvals.allowed_writing;
+    if !attempt.turns.is_working() {
+        return;
+    }
+    let counters = attempt.turns.figures.counters();
+    let tokens = counters.usage.input_tokens.saturating_add(counters.usage.output_tokens);
+    let running_call = attempt.turns.digest.calls.back().filter(|call| call.result.is_none());
+    attempt.activity = Some(Activity {
+        steps: counters.steps,
+        tokens,
+        tool: running_call.map(|call| call.name.clone()),
+        idle_ms: Elapsed(Timestamp::from_millisecond(event.time).unwrap_or_default()),
+    });
+
+    let budget = task.spec.budget;
+    let starts_step = matches!(event.kind, EventKind::StepStart(_));
+    let calls_tool = matches!(event.kind, EventKind::ToolCall { .. });
+    if let Some(limit) = budget.max_steps
+        && starts_step
+        && counters.steps >= limit
+    {
+        attempt.stop_for_budget("maxSteps", limit);
+    }
+    if let Some(limit) = budget.max_tokens
+        && (starts_step || calls_tool)
+        && tokens >= limit
+    {
+        attempt.stop_for_budget("maxTokens", limit);
+    }
+}
+
+fn reconnect(attempt: &mut Attempt, now: Now) {
+    if !attempt.is_over() {
+        let pause = RETRY_PAUSE * attempt.fruitless_tries.min(MAX_FRUITLESS_TRIES);
+        attempt.phase = Phase::Reconnecting(now.steady + pause);
+    }
+}
+
+/// A Harness that lives can go on at any moment, and its agent with it. So the task waits, and keeps its folder.
+fn lose_harness(attempt: &mut Attempt, failure: Failure, harness_lives: bool, now: Now) {
+    if harness_lives && attempt.checkpoint.binding.is_some() {
+        attempt.fruitless_tries = MAX_FRUITLESS_TRIES;
+        reconnect(attempt, now);
+    } else {
+        give_up(attempt, failure);
+    }
+}
+
+/// The task is about to give up its folder, so it first stops its agent, if there may be one.
+fn fail(attempt: &mut Attempt, failure: Failure, now: Now) {
+    if attempt.is_over() {
+        attempt.checkpoint.stop.get_or_insert_with(|| failure.clone());
+        attempt.phase =
+            Phase::Inspected(Box::new(Evidence { files: Some(Err(failure)), ..Evidence::default() }));
+    } else if attempt.has_failed || matches!(attempt.phase, Phase::Preparing | Phase::Opening | Phase::Saving)
+    {
+        give_up(attempt, failure);
+    } else {
+        attempt.has_failed = true;
+        attempt.stop(failure);
+        reconnect(attempt, now);
+    }
+}
+
+fn give_up(attempt: &mut Attempt, failure: Failure) {
+    attempt.stop(failure);
+    attempt.phase = Phase::Inspecting;
+}

@@ -1,0 +1,14 @@
+//! One attempt at a task, from its start to the evidence of its end.
+//!
+//! `state` holds what is known, `input` takes in what happens, and `next` decides what to do. Recovery is no
+//! separate path: `next` goes only by the session's events, however they were read.
+
+mod input;
+mod next;
+mod state;
+
+pub use self::{
+    input::apply,
+    next::next_step,
+    state::{Attempt, Phase},
+};

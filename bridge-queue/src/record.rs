@@ -1,0 +1,253 @@
+//! A task as it is stored. The JSON of these types is part of the format of the task store.
+
+use std::path::{Path, PathBuf};
+
+use bridge_api::{ErrorCode, Failure, LocalTime, Status};
+use bridge_core::{SandboxMode, SessionId, TaskId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// All of a task that has to outlast a restart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// What it is.
+    pub task: Task,
+    /// How far it has come.
+    pub stage: Stage,
+}
+
+/// The part of a task that it has in every state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    /// Its id.
+    pub id: TaskId,
+    /// Its name in lists.
+    pub title: String,
+    /// When it was accepted.
+    pub created_at: Timestamp,
+    /// What was asked for.
+    pub spec: Spec,
+    /// The copy of its folder that an isolated task got.
+    pub worktree: Option<PathBuf>,
+    /// Where its changes are.
+    pub changes: Changes,
+}
+
+/// What was asked for, checked and with the defaults filled in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// The real path of its folder.
+    pub cwd: PathBuf,
+    /// Its tier.
+    pub sandbox: SandboxMode,
+    /// Whether the caller named the tier. If not, a task that waits for a named session takes that session's.
+    pub sandbox_was_given: bool,
+    /// The session that it continues.
+    pub named_session: Option<SessionId>,
+    /// The title to give its session.
+    pub session_title: Option<String>,
+    /// Its agent preset; else Harness's default.
+    pub preset: Option<String>,
+    /// Its model; else Harness's default.
+    pub model: Option<String>,
+    /// Whether it needs a new session.
+    pub fresh: bool,
+    /// When it is stopped.
+    pub budget: Budget,
+    /// The commands that must pass afterwards.
+    pub checks: Vec<String>,
+    /// How often failed checks go back to the agent.
+    pub max_repairs: usize,
+    /// The tasks that it builds on.
+    pub after: Vec<TaskId>,
+    /// Whether it works in a worktree.
+    pub isolated: bool,
+    /// More paths that it may read.
+    pub read: Vec<PathBuf>,
+    /// More hosts that it may reach.
+    pub hosts: Vec<String>,
+    /// The `PATH` of the command line that sent it.
+    pub caller_path: Option<String>,
+}
+
+/// What a task may spend.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Budget {
+    /// Time, from its start.
+    pub timeout_ms: u64,
+    /// Model calls.
+    pub max_steps: Option<u64>,
+    /// Uncached input and output tokens.
+    pub max_tokens: Option<u64>,
+}
+
+/// Where a task's changes are.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Changes {
+    /// There are none yet, since it has no snapshot.
+    NotBegun,
+    /// In its folder, but for this reason no snapshot tells which they are.
+    Unknown(Failure),
+    /// In its folder.
+    InPlace,
+    /// In its worktree.
+    InWorktree,
+    /// It made none.
+    Unchanged,
+    /// They were brought from its worktree into its folder.
+    Applied,
+    /// They were taken back out of its folder.
+    Undone,
+    /// Its worktree was given up.
+    Discarded,
+}
+
+/// How far a stored task has come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "lowercase")]
+pub enum Stage {
+    /// It has not started.
+    Queued,
+    /// It has started, and goes on from here after a restart.
+    Started(Checkpoint),
+    /// It has ended.
+    Ended(End),
+}
+
+/// What an attempt cannot read back from its session's events.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// What its time budget counts from: its start, moved on by each pause.
+    pub started_at: Timestamp,
+    /// When a stop of the bridge ended its Harness, until it goes on.
+    pub paused_at: Option<Timestamp>,
+    /// Its session. This is stored before the prompt is sent, so that recovery knows where to look.
+    pub binding: Option<Binding>,
+    /// Whether it has ever been allowed to write in its folder, by its tier or by an approval.
+    pub may_write: bool,
+    /// Why it must stop. The first reason stays.
+    pub stop: Option<Failure>,
+}
+
+/// The session that a task runs in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    /// The session.
+    pub session: SessionId,
+    /// The task's events are those after this one.
+    pub after_seq: u64,
+    /// The key under which later tasks may reuse the session, if they may.
+    pub pool_key: Option<String>,
+}
+
+/// How a task ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct End {
+    /// When.
+    pub at: Timestamp,
+    /// Why it is not done.
+    pub failure: Option<Failure>,
+    /// The session that it ran in.
+    pub session: Option<SessionId>,
+}
+
+impl End {
+    /// Done, cancelled or failed.
+    pub fn status(&self) -> Status {
+        match self.failure.as_ref().map(|failure| failure.code) {
+            None => Status::Done,
+            Some(ErrorCode::Cancelled | ErrorCode::StoppedInHarness) => Status::Cancelled,
+            Some(_) => Status::Error,
+        }
+    }
+}
+
+impl Spec {
+    /// A task that may write in `cwd`, with no limits and nothing else asked for.
+    pub fn new(cwd: PathBuf) -> Self {
+        Self {
+            cwd,
+            sandbox: SandboxMode::WorkspaceWrite,
+            sandbox_was_given: false,
+            named_session: None,
+            session_title: None,
+            preset: None,
+            model: None,
+            fresh: false,
+            budget: Budget { timeout_ms: u64::MAX, max_steps: None, max_tokens: None },
+            checks: Vec::new(),
+            max_repairs: 0,
+            after: Vec::new(),
+            isolated: false,
+            read: Vec::new(),
+            hosts: Vec::new(),
+            caller_path: None,
+        }
+    }
+}
+
+impl Task {
+    /// A task that has just been accepted.
+    pub fn new(id: TaskId, title: String, created_at: Timestamp, spec: Spec) -> Self {
+        Self { id, title, created_at, spec, worktree: None, changes: Changes::NotBegun }
+    }
+
+    /// Where its agent works.
+    pub fn folder(&self) -> &Path {
+        self.worktree.as_ref().unwrap_or(&self.spec.cwd)
+    }
+
+    /// Its worktree, for as long as that exists.
+    pub fn live_worktree(&self) -> Option<&PathBuf> {
+        self.worktree.as_ref().filter(|_| self.changes == Changes::InWorktree)
+    }
+
+    pub(crate) fn view(&self, status: Status, session: Option<&SessionId>) -> bridge_api::Task {
+        bridge_api::Task {
+            task_id: self.id.clone(),
+            status,
+            failure: None,
+            pending: Vec::new(),
+            progress: None,
+            title: self.title.clone(),
+            session_id: session.or(self.spec.named_session.as_ref()).cloned(),
+            cwd: self.spec.cwd.clone(),
+            worktree: self.live_worktree().cloned(),
+            created_at: LocalTime(self.created_at),
+            finished_at: None,
+            result: None,
+        }
+    }
+}
+
+impl Record {
+    /// The record of a task that has not started.
+    pub fn queued(task: Task) -> Self {
+        Self { task, stage: Stage::Queued }
+    }
+
+    /// How it ended, if it has.
+    pub fn end(&self) -> Option<&End> {
+        if let Stage::Ended(end) = &self.stage { Some(end) } else { None }
+    }
+
+    /// The task as callers see it, without its result.
+    pub fn view(&self) -> bridge_api::Task {
+        match &self.stage {
+            Stage::Queued => self.task.view(Status::Queued, None),
+            Stage::Started(checkpoint) => {
+                self.task.view(Status::Running, checkpoint.binding.as_ref().map(|binding| &binding.session))
+            }
+            Stage::Ended(end) => bridge_api::Task {
+                failure: end.failure.clone(),
+                finished_at: Some(LocalTime(end.at)),
+                ..self.task.view(end.status(), end.session.as_ref())
+            },
+        }
+    }
+}
+
+/// The task whose worktree holds `folder`. Each has a folder of its id under `worktrees`.
+pub fn worktree_owner(worktrees: &Path, folder: &Path) -> Option<TaskId> {
+    Some(folder.strip_prefix(worktrees).ok()?.iter().next()?.to_str()?.into())
+}

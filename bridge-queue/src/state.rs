@@ -1,0 +1,98 @@
+//! The state of one unfinished task, and what follows from it: its claim, its record and what callers see.
+
+use bridge_api::{Progress, Status};
+use bridge_core::{SandboxMode, SessionId, TaskId};
+
+use crate::{
+    attempt::Attempt,
+    plans::Blocker,
+    record::{Record, Stage, Task},
+    schedule::{Claim, Phase},
+    step::Ending,
+};
+
+/// A task stays in the queue until its end is stored, so it is always either here or final in the store.
+#[derive(Debug)]
+pub struct Unfinished {
+    pub task: Task,
+    pub state: TaskState,
+}
+
+#[derive(Debug)]
+pub enum TaskState {
+    /// It waits for its plan, its folder, its session or a free agent.
+    Queued {
+        /// The task whose folder or session it needs.
+        behind: Option<TaskId>,
+    },
+    /// It holds its folder, until its end is stored.
+    Running(Box<Attempt>),
+    /// It was cancelled in the queue, or its plan failed. Only its end is left to store.
+    Abandoned(Box<Ending>),
+}
+
+impl Unfinished {
+    pub fn attempt(&self) -> Option<&Attempt> {
+        if let TaskState::Running(attempt) = &self.state { Some(attempt) } else { None }
+    }
+
+    pub fn attempt_mut(&mut self) -> Option<&mut Attempt> {
+        if let TaskState::Running(attempt) = &mut self.state { Some(attempt) } else { None }
+    }
+
+    pub fn status(&self) -> Status {
+        match self.attempt() {
+            Some(attempt) if attempt.is_asking => Status::NeedsInput,
+            Some(_) => Status::Running,
+            None => Status::Queued,
+        }
+    }
+
+    /// The session that it has picked, is bound to or names.
+    pub fn session(&self) -> Option<&SessionId> {
+        let taken =
+            self.attempt().and_then(|attempt| attempt.picked_session.as_ref().or(attempt.bound_session()));
+        taken.or(self.task.spec.named_session.as_ref())
+    }
+
+    pub fn claim(&self, blocker: Option<&Blocker>) -> Claim<'_> {
+        let spec = &self.task.spec;
+        let phase = match (&self.state, blocker) {
+            (TaskState::Running(attempt), _) if attempt.is_asking => Phase::Asking,
+            (TaskState::Running(_), _) => Phase::Running,
+            (TaskState::Abandoned(_), _) | (_, Some(Blocker::Unfinished(_))) => Phase::Blocked,
+            (_, Some(Blocker::Unapplied(_))) => Phase::NeedsApply,
+            (_, None) => Phase::Queued,
+        };
+        let may_write =
+            self.attempt().map_or(spec.sandbox != SandboxMode::ReadOnly, |it| it.checkpoint.may_write);
+        // Making a worktree only reads the source.
+        let is_copying = spec.isolated && self.task.worktree.is_none();
+        Claim { folder: self.task.folder(), writes: may_write && !is_copying, session: self.session(), phase }
+    }
+
+    pub fn record(&self) -> Record {
+        let stage =
+            self.attempt().map_or(Stage::Queued, |attempt| Stage::Started(attempt.checkpoint.clone()));
+        Record { task: self.task.clone(), stage }
+    }
+
+    /// The task as callers see it, without what it asks.
+    pub fn view(&self, blocker: Option<&Blocker>, is_paused: bool) -> bridge_api::Task {
+        let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned() };
+        let progress = match (&self.state, blocker) {
+            (TaskState::Running(attempt), _) => {
+                attempt.activity.clone().map_or_else(|| waiting("Harness"), Progress::Working)
+            }
+            (TaskState::Abandoned(_), _) => waiting("its end to be stored"),
+            (_, Some(Blocker::Unfinished(other))) => waiting(&format!("the end of {other}")),
+            (_, Some(Blocker::Unapplied(other))) => Progress::waiting_for_apply(other),
+            (TaskState::Queued { behind: Some(other) }, None) => {
+                waiting(&format!("{other}, which has its folder or session"))
+            }
+            _ if is_paused => waiting("a restart of Harness, which frees its memory"),
+            _ => waiting("a free agent (maxAgents)"),
+        };
+        bridge_api::Task { progress: Some(progress), ..self.task.view(self.status(), self.session()) }
+    }
+}

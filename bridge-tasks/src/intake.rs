@@ -1,0 +1,215 @@
+//! Takes a request through its checks and into the queue.
+
+use std::{num::NonZeroU64, path::Path, sync::Arc};
+
+use bridge_api::{ErrorCode, Failure, Isolation, TaskRequest};
+use bridge_core::{Harness, SessionId, TaskId, text};
+use bridge_queue::{Budget, Record, Spec, Task};
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+use tokio::sync::Mutex;
+
+use crate::{
+    blocking::promptly,
+    bounds::{self, Bounds},
+    journal::Journal,
+    live_queue::LiveQueue,
+    request_limits,
+    sandboxes::{self, TaskSandboxes},
+    settings::Settings,
+    store::{Idempotency, Prompt, Store},
+    workers::Workers,
+};
+
+const TITLE_SIZE: usize = 100;
+
+/// Accepts tasks.
+pub struct Intake {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) harness: Arc<dyn Harness>,
+    pub(crate) bounds: Arc<Bounds>,
+    pub(crate) sandboxes: Arc<TaskSandboxes>,
+    pub(crate) store: Store,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) queue: Arc<LiveQueue>,
+    pub(crate) workers: Workers,
+    /// Held from the check for room until a task is in the queue, so that the store and the queue agree on the order.
+    pub(crate) turn: Mutex<()>,
+}
+
+impl Intake {
+    /// Checks a request and commits it. The task then runs whether or not anyone waits for it.
+    pub async fn submit(self: &Arc<Self>, request: TaskRequest) -> Result<TaskId, Failure> {
+        request_limits::check_request(&request)?;
+        // A repeat is answered even if its folder or session has gone since.
+        let idempotency = idempotency(&request);
+        if let Some(id) = self.repeated(idempotency.as_ref()).await? {
+            return Ok(id);
+        }
+        if !request.after.is_empty()
+            && let Some(missing) = self.store.first_missing(request.after.clone()).await?
+        {
+            return Err(bounds::task_not_found(&missing));
+        }
+        let task = self.check(&request).await?;
+        let (intake, prompt) = (Arc::clone(self), Prompt { task: request.task, context: request.context });
+        self.workers.run_to_end(async move { intake.commit(task, prompt, idempotency).await }).await
+    }
+
+    /// Closes the jail around folders whose tasks have all expired.
+    pub(crate) async fn close_unused_folders(&self) -> Result<(), Failure> {
+        let _turn = self.turn.lock().await;
+        let folders = self.store.folders().await?;
+        self.bounds.jail.folders().open_only(folders);
+        Ok(())
+    }
+
+    async fn check(&self, request: &TaskRequest) -> Result<Task, Failure> {
+        let first_line = request.task.trim().lines().next().unwrap_or_default();
+        let title = text::cut(request.title.as_deref().unwrap_or(first_line), TITLE_SIZE).into_owned();
+        // Hermes masks text that looks like a key, and `task-…` holds `sk-…`.
+        let id = format!("t{}", uuid::Uuid::now_v7().simple());
+        let mut task = Task::new(id.into(), title, Timestamp::now(), self.spec(request)?);
+        let cwd = request.cwd.as_deref().filter(|cwd| !cwd.as_os_str().is_empty());
+        if let Some(session) = &request.session_id {
+            self.continue_session(&mut task, session, cwd).await?;
+        } else {
+            let spec = &mut task.spec;
+            spec.cwd = self.bounds.task_folder(cwd).await?;
+            if spec.preset.is_none() {
+                spec.preset = self.store.default_preset().await?.or_else(|| self.settings.preset.clone());
+            }
+            spec.model = spec.model.take().or_else(|| self.settings.model.clone());
+        }
+        // Its changes would have nowhere to go once that worktree is applied.
+        if task.spec.isolated
+            && let Some(owner) = self.bounds.worktree_owner(&task.spec.cwd)
+        {
+            let (why, fix) =
+                ("it is a private copy already", "leave out isolation, or apply that task first");
+            return Err(Failure::new(
+                ErrorCode::InvalidArgument,
+                "cannot copy the worktree of",
+                owner,
+                why,
+                fix,
+            ));
+        }
+        self.bounds.check_tier(task.spec.sandbox)?;
+        self.sandboxes.judge(&task).await?;
+        Ok(task)
+    }
+
+    /// What the request asks for, but for its folder.
+    fn spec(&self, request: &TaskRequest) -> Result<Spec, Failure> {
+        let default_timeout = self.settings.task_timeout.as_millis().try_into().unwrap_or(u64::MAX);
+        Ok(Spec {
+            cwd: Default::default(),
+            sandbox: request.sandbox.unwrap_or(self.settings.default_sandbox),
+            sandbox_was_given: request.sandbox.is_some(),
+            named_session: request.session_id.clone(),
+            session_title: request.title.clone(),
+            preset: request.preset.clone(),
+            model: request.model.clone(),
+            fresh: request.fresh,
+            budget: Budget {
+                timeout_ms: request.timeout_ms.map_or(default_timeout, NonZeroU64::get),
+                max_steps: request.max_steps.map(NonZeroU64::get),
+                max_tokens: request.max_tokens.map(NonZeroU64::get),
+            },
+            checks: request.checks.iter().filter(|check| !check.trim().is_empty()).cloned().collect(),
+            max_repairs: request.max_repairs.unwrap_or(0).into(),
+            after: request.after.clone(),
+            isolated: request.isolation == Some(Isolation::Worktree),
+            read: request.read.iter().filter(|path| !path.as_os_str().is_empty()).cloned().collect(),
+            hosts: sandboxes::parse_hosts(&request.hosts)?.iter().map(ToString::to_string).collect(),
+            caller_path: request.caller_path.clone(),
+        })
+    }
+
+    /// Gives the task the session's folder and tier, and refuses it if it asks for others.
+    async fn continue_session(
+        &self,
+        task: &mut Task,
+        session: &SessionId,
+        cwd: Option<&Path>,
+    ) -> Result<(), Failure> {
+        let spec = &mut task.spec;
+        if spec.fresh || spec.isolated {
+            return Err(bounds::mismatch(
+                session,
+                "fresh and a worktree each need a new session",
+                "leave out sessionId",
+            ));
+        }
+        let state = promptly(self.harness.inspect(session)).await?;
+        spec.cwd = self.bounds.task_folder(Some(&state.cwd)).await?;
+        if !spec.sandbox_was_given {
+            spec.sandbox = state.sandbox.unwrap_or(spec.sandbox);
+        }
+        if cwd.is_some() && self.bounds.task_folder(cwd).await? != spec.cwd {
+            let why = format!("the session works in {}", spec.cwd.display());
+            return Err(bounds::mismatch(session, why, "leave out cwd or sessionId"));
+        }
+        bounds::check_session(task, session, &state).await
+    }
+
+    async fn commit(
+        &self,
+        task: Task,
+        prompt: Prompt,
+        idempotency: Option<Idempotency>,
+    ) -> Result<TaskId, Failure> {
+        let _turn = self.turn.lock().await;
+        if let Some(id) = self.repeated(idempotency.as_ref()).await? {
+            return Ok(id);
+        }
+        let limit = self.settings.max_queue;
+        if self.queue.read().ids().len() >= limit {
+            let fix = "wait for a task to end, or raise the setting maxQueue";
+            return Err(Failure::new(
+                ErrorCode::QueueFull,
+                "queue full",
+                limit,
+                "that many tasks are unfinished",
+                fix,
+            ));
+        }
+        self.journal.accepted(Record::queued(task.clone()), prompt, idempotency).await?;
+        tracing::info!(task = %task.id, cwd = ?task.spec.cwd, sandbox = %task.spec.sandbox, "task accepted");
+        self.bounds.jail.folders().open(task.spec.cwd.clone());
+        let id = task.id.clone();
+        self.queue.update(|queue, now| queue.add([Record::queued(task)], now));
+        Ok(id)
+    }
+
+    /// The task that an earlier request with this key made.
+    async fn repeated(&self, idempotency: Option<&Idempotency>) -> Result<Option<TaskId>, Failure> {
+        let Some(Idempotency { key, fingerprint }) = idempotency else { return Ok(None) };
+        match self.store.by_key(key.clone()).await? {
+            Some((id, earlier)) if earlier != *fingerprint => {
+                let why = format_args!("{id} was made with it from other arguments");
+                Err(Failure::new(
+                    ErrorCode::IdempotencyConflict,
+                    "idempotencyKey in use",
+                    key,
+                    why,
+                    "use a new one",
+                ))
+            }
+            found => Ok(found.map(|(id, _)| id)),
+        }
+    }
+}
+
+/// Only what was given counts towards the fingerprint, so that a later version with more arguments agrees.
+fn idempotency(request: &TaskRequest) -> Option<Idempotency> {
+    let key = request.idempotency_key.clone()?;
+    let mut given = serde_json::to_value(request).ok()?;
+    let fields = given.as_object_mut()?;
+    fields.retain(|_, value| {
+        !(value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty))
+    });
+    fields.sort_keys();
+    Some(Idempotency { key, fingerprint: Sha256::digest(given.to_string()).to_vec() })
+}

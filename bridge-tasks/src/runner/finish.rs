@@ -1,0 +1,67 @@
+//! A task's last two steps: gathering the evidence, and committing its end.
+
+use std::{sync::Arc, time::Duration};
+
+use bridge_queue::{Changes, Ending, Evidence, SessionEnd, SessionFuture, Task};
+use bridge_sessions::History;
+use bridge_workdir::TaskFolder;
+
+use crate::{
+    blocking::blocking, journal::Journal, leftovers::Leftovers, live_queue::LiveQueue,
+    sandboxes::TaskSandboxes, snapshots::Snapshots, store::WatchedSession,
+};
+
+const STORE_RETRY: Duration = Duration::from_secs(2);
+
+pub struct Finisher {
+    pub queue: Arc<LiveQueue>,
+    pub journal: Arc<Journal>,
+    pub history: Arc<History>,
+    pub snapshots: Arc<Snapshots>,
+    pub sandboxes: Arc<TaskSandboxes>,
+    pub leftovers: Arc<Leftovers>,
+}
+
+impl Finisher {
+    pub async fn inspect(&self, task: &Task, stop_processes: bool, compare: bool) -> Evidence {
+        let mut evidence = self.sandboxes.inspect(&task.id, stop_processes).await;
+        if compare {
+            let files = self.snapshots.compare(task).await;
+            if task.changes == Changes::InWorktree && files.as_ref().is_ok_and(Vec::is_empty) {
+                evidence.has_commits = self.snapshots.on_folder(task, TaskFolder::has_commits).await;
+            }
+            evidence.files = Some(files);
+        }
+        let folder = task.folder().to_owned();
+        evidence.folder_is_gone = blocking(move || matches!(folder.try_exists(), Ok(false))).await;
+        evidence
+    }
+
+    pub async fn commit(&self, ending: Ending) {
+        let Ending { record, session, .. } = &ending;
+        let task = &record.task;
+        if let Some(session) = session {
+            self.history.expect(session.id.clone(), session.last_seq);
+        }
+        // The result exists only here, so a full disk is waited out.
+        while let Err(failure) = self.journal.ended(ending.clone()).await {
+            tracing::error!(task = %task.id, %failure, "cannot store the result; trying again");
+            tokio::time::sleep(STORE_RETRY).await;
+        }
+        let view = record.view();
+        let code = view.failure.map(|failure| failure.code.to_string());
+        tracing::info!(task = %task.id, status = view.status.as_str(), code, "task ended");
+
+        self.sandboxes.release(&task.id).await;
+        // An unchanged worktree must be gone by the time that the caller hears so.
+        if task.changes != Changes::InWorktree {
+            self.snapshots.on_folder(task, TaskFolder::release).await;
+        }
+        self.queue.update(|queue, now| queue.remove(record, now));
+        self.journal.announce();
+        if let Some(SessionEnd { id, last_seq, future: SessionFuture::Watched { scheduled } }) = session {
+            self.leftovers
+                .watch(WatchedSession { session: id.clone(), scheduled: *scheduled }, Some(*last_seq));
+        }
+    }
+}

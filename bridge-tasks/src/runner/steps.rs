@@ -1,0 +1,340 @@
+//! Takes the steps of one task, and tells the queue what came of each.
+
+use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use bridge_api::{Actor, AuditEntry, Check, ErrorCode, Failure, TierChange};
+use bridge_core::{Event, EventKind, Harness, HarnessError, SessionId, TaskId, harness::Delivery};
+use bridge_queue::{Binding, Input, Message, Record, Step, Task};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
+use tokio::sync::Notify;
+
+use super::finish::Finisher;
+use crate::{
+    blocking::blocking,
+    bounds::{self, Bounds},
+    journal::Journal,
+    live_queue::LiveQueue,
+    pool::{OpenSession, Pool},
+    prompt::{self, Earlier},
+    sandboxes::{self, TaskSandboxes},
+    snapshots::Snapshots,
+    step_error::StepError,
+    store::Store,
+};
+
+/// Keeps a step that panics each time from filling the log.
+const PANIC_PAUSE: Duration = Duration::from_millis(200);
+
+/// What steps are taken with.
+pub struct Services {
+    pub queue: Arc<LiveQueue>,
+    pub harness: Arc<dyn Harness>,
+    pub store: Store,
+    pub journal: Arc<Journal>,
+    pub bounds: Arc<Bounds>,
+    pub snapshots: Arc<Snapshots>,
+    pub sandboxes: Arc<TaskSandboxes>,
+    pub pool: Pool,
+    pub finisher: Finisher,
+}
+
+pub struct Runner {
+    services: Arc<Services>,
+    id: TaskId,
+    wake: Arc<Notify>,
+    followed: Option<Followed>,
+    /// The running check. Dropping it ends its command.
+    check: Option<BoxFuture<'static, Result<Check, Failure>>>,
+}
+
+/// The session that a runner last followed.
+struct Followed {
+    session: SessionId,
+    /// They end when the connection does.
+    events: BoxStream<'static, Event>,
+    /// The Harness process that had the session.
+    harness_pid: Option<u32>,
+}
+
+impl Runner {
+    pub fn new(services: Arc<Services>, id: TaskId, wake: Arc<Notify>) -> Self {
+        Self { services, id, wake, followed: None, check: None }
+    }
+
+    /// Runs until the task has left the queue. A panic fails the task like any other error, so its folder is freed.
+    pub async fn run(mut self) {
+        while AssertUnwindSafe(self.take_steps()).catch_unwind().await.is_err() {
+            let fix = "report this bug with the bridge's log";
+            self.tell(Input::Failed(Failure::new(
+                ErrorCode::Internal,
+                "task failed",
+                &self.id,
+                "its runner panicked",
+                fix,
+            )));
+            tokio::time::sleep(PANIC_PAUSE).await;
+        }
+    }
+
+    async fn take_steps(&mut self) {
+        while let Some(step) = self.services.queue.update(|queue, now| queue.next_step(&self.id, now)) {
+            if !matches!(step, Step::RunCheck { .. }) {
+                self.check = None;
+            }
+            match self.take(step).await {
+                Ok(None) => {}
+                Ok(Some(input)) => self.tell(input),
+                Err(error) => {
+                    let input = self.classify(error);
+                    self.tell(input);
+                }
+            }
+        }
+    }
+
+    fn tell(&self, input: Input) {
+        self.services.queue.update(|queue, now| queue.apply(&self.id, input, now));
+    }
+
+    /// `None` for a step whose outcome shows in the session's events.
+    async fn take(&mut self, step: Step) -> Result<Option<Input>, StepError> {
+        let services = Arc::clone(&self.services);
+        let Services { harness, .. } = &*services;
+        let input = match step {
+            Step::PrepareFolder => {
+                let task = self.record()?.task;
+                services.bounds.check_task(&task).await?;
+                services.snapshots.prepare(&task).await?
+            }
+            Step::OpenSession { until } => self.open_session(until).await?,
+            Step::Save => {
+                let record = self.record()?;
+                services.journal.started(record).await.map(|()| Input::Saved)?
+            }
+            Step::Follow(binding) => self.follow(binding).await?,
+            Step::Send { request_id, message, recheck } => {
+                return self.send(&request_id, message, recheck).await.map(|()| None);
+            }
+            Step::Withdraw(item) => {
+                return Ok(harness.withdraw(&self.session()?, &item).await.map(|_| None)?);
+            }
+            Step::CancelTurn => return Ok(harness.cancel(&self.session()?).await.map(|()| None)?),
+            Step::ListSubagents => Input::Subagents(harness.busy_subagents(&self.session()?).await?),
+            Step::ListJobs => Input::Jobs(harness.jobs(&self.session()?).await?),
+            Step::StopBackground { subagents, jobs } => {
+                let session = self.session()?;
+                for child in subagents {
+                    unless_refused(harness.interrupt_subagent(&session, &child).await)?;
+                }
+                for job in jobs {
+                    unless_refused(harness.kill_job(&session, &job).await)?;
+                }
+                return Ok(None);
+            }
+            Step::Wait { until } => self.wait(until).await?,
+            Step::RunCheck { command, until } => {
+                if self.check.is_none() {
+                    let task = self.record()?.task;
+                    let check = async move {
+                        services.bounds.check_task(&task).await?;
+                        services.sandboxes.run_check(&task, command).await
+                    };
+                    self.check = Some(check.boxed());
+                }
+                self.wait(until).await?
+            }
+            Step::Inspect { stop_processes, compare } => {
+                let task = self.record()?.task;
+                Input::Inspected(Box::new(services.finisher.inspect(&task, stop_processes, compare).await))
+            }
+            Step::Commit(ending) => {
+                services.finisher.commit(*ending).await;
+                return Ok(None);
+            }
+        };
+        Ok(Some(input))
+    }
+
+    async fn open_session(&mut self, until: Option<Duration>) -> Result<Input, StepError> {
+        let (services, task) = (Arc::clone(&self.services), self.record()?.task);
+        let stop = || until_stopping(&services.queue, &task.id, &self.wake, until);
+        let needs = tokio::select! {
+            biased;
+            () = stop() => return Ok(Input::Woke),
+            needs = services.harness.agent_needs() => needs?,
+        };
+        services.bounds.check_task(&task).await?;
+        let find_session = async {
+            tokio::select! {
+                biased;
+                () = stop() => Ok(None),
+                opened = services.pool.open(&task) => opened.map(Some),
+            }
+        };
+        // The sandbox is waited for even after a cancel, or it could come up after its own clean-up.
+        let start_sandbox = async {
+            services.sandboxes.create(&task, needs).await?;
+            services.sandboxes.start(&task).await
+        };
+        let (opened, started) = tokio::join!(find_session, start_sandbox);
+        let Some(OpenSession { binding, following }) = opened? else { return Ok(Input::Woke) };
+        started?;
+        services.sandboxes.bind(&task.id, &binding.session).await?;
+        self.listen(binding.session.clone(), following.live);
+        Ok(Input::SessionOpened(binding, Box::new(following.state)))
+    }
+
+    async fn follow(&mut self, Binding { session, after_seq, .. }: Binding) -> Result<Input, StepError> {
+        let (services, task) = (Arc::clone(&self.services), self.record()?.task);
+        // A task from format 1 of the store has no sandbox yet. To be stopped, it needs none.
+        if !services.queue.read().is_stopping(&task.id) {
+            let needs = services.harness.agent_needs().await?;
+            services.sandboxes.create(&task, needs).await?;
+            services.sandboxes.bind(&task.id, &session).await?;
+        }
+        match services.harness.follow(&session, Some(after_seq)).await {
+            Ok(following) => {
+                self.listen(session, following.live);
+                Ok(Input::Followed(Box::new(following.state), following.backlog))
+            }
+            Err(missing @ HarnessError::SessionNotFound(_)) => Ok(Input::SessionMissing(missing.into())),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn listen(&mut self, session: SessionId, events: BoxStream<'static, Event>) {
+        self.followed = Some(Followed { session, events, harness_pid: self.services.harness.status().pid });
+    }
+
+    async fn send(&mut self, request_id: &str, message: Message, recheck: bool) -> Result<(), StepError> {
+        let (services, session, task) = (Arc::clone(&self.services), self.session()?, self.record()?.task);
+        if recheck {
+            services.bounds.check_task(&task).await?;
+            let state = services.harness.inspect(&session).await?;
+            bounds::check_session(&task, &session, &state).await?;
+        }
+        let (text, delivery) = match message {
+            Message::Task => (task_prompt(&services, task).await?, Delivery::NewTurn),
+            Message::Resume(unseen) => (prompt::resume(&unseen), Delivery::NewTurn),
+            Message::Repair(failed) => (prompt::repair(&failed), Delivery::NewTurn),
+            Message::Steer(text) => (text, Delivery::Steer),
+        };
+        // A new Harness may have lost the session's newest events, on which this step was decided.
+        if self
+            .followed
+            .as_ref()
+            .is_some_and(|followed| followed.harness_pid != services.harness.status().pid)
+        {
+            return Err(HarnessError::Disconnected("Harness was restarted".into()).into());
+        }
+        Ok(services.harness.prompt(&session, request_id, &text, delivery).await?)
+    }
+
+    /// Waits for the next event, the end of the running check, a wake or a moment.
+    async fn wait(&mut self, until: Option<Duration>) -> Result<Input, StepError> {
+        let event = async {
+            match &mut self.followed {
+                Some(followed) => followed.events.next().await,
+                None => pending().await,
+            }
+        };
+        let check = async {
+            match &mut self.check {
+                Some(check) => check.await,
+                None => pending().await,
+            }
+        };
+        let event = tokio::select! {
+            biased;
+            event = event => event,
+            ran = check => {
+                self.check = None;
+                return Ok(Input::CheckEnded(ran?));
+            }
+            () = self.wake.notified() => return Ok(Input::Woke),
+            () = self.services.queue.clock().sleep_until(until) => return Ok(Input::Woke),
+        };
+        let event = event.ok_or_else(|| HarnessError::Disconnected("the session's events ended".into()))?;
+        if let EventKind::Sandbox(to) = event.kind {
+            let (session, task) = (self.session()?, Some(self.id.clone()));
+            let change = TierChange { session, task, from: None, to, by: Actor::SeenInHarness };
+            if let Err(failure) = self.services.journal.audit(AuditEntry::Tier(change), Vec::new()).await {
+                tracing::warn!(task = %self.id, %failure, "cannot record a change of tier");
+            }
+        }
+        Ok(Input::Event(event))
+    }
+
+    fn classify(&mut self, error: StepError) -> Input {
+        let pid = self.services.harness.status().pid;
+        let followed_pid = self.followed.as_ref().and_then(|followed| followed.harness_pid);
+        let harness_lives = pid.is_some() && (followed_pid.is_none() || followed_pid == pid);
+        // The next step follows the session afresh, and must not be ended by what is left of these events.
+        if let Some(followed) = &mut self.followed {
+            followed.events = futures::stream::pending().boxed();
+        }
+        match error {
+            StepError::Harness(error @ HarnessError::Disconnected(_)) => {
+                tracing::info!(task = %self.id, %error, "lost the session; looking again");
+                Input::Disconnected { failure: error.into(), harness_lives }
+            }
+            StepError::Harness(error @ HarnessError::Unavailable(_)) => {
+                if harness_lives {
+                    tracing::warn!(task = %self.id, %error, "Harness lives but does not answer, so the task keeps its folder");
+                }
+                Input::Unavailable { failure: error.into(), harness_lives }
+            }
+            StepError::Harness(error) => Input::Failed(error.into()),
+            StepError::Other(failure) => Input::Failed(failure),
+        }
+    }
+
+    fn record(&self) -> Result<Record, Failure> {
+        self.services.queue.read().record(&self.id).ok_or_else(|| bounds::task_not_found(&self.id))
+    }
+
+    fn session(&self) -> Result<SessionId, HarnessError> {
+        let session = self.followed.as_ref().map(|followed| followed.session.clone());
+        session.ok_or_else(|| HarnessError::Disconnected("the session is not followed".into()))
+    }
+}
+
+/// Ends once the task must stop: it was cancelled, or `deadline` has come.
+async fn until_stopping(queue: &LiveQueue, id: &TaskId, wake: &Notify, deadline: Option<Duration>) {
+    loop {
+        let is_stopping = queue.update(|queue, now| {
+            queue.apply(id, Input::Woke, now);
+            queue.is_stopping(id)
+        });
+        if is_stopping {
+            return;
+        }
+        tokio::select! {
+            () = wake.notified() => {}
+            () = queue.clock().sleep_until(deadline) => {}
+        }
+    }
+}
+
+async fn task_prompt(services: &Services, task: Task) -> Result<String, Failure> {
+    let prompt = services.store.prompt(task.id.clone()).await?;
+    let mut earlier = Vec::new();
+    if !task.spec.after.is_empty() {
+        let found = services.store.with_results(task.spec.after.clone(), |record, result| Earlier {
+            title: record.task.title,
+            summary: result.map(|result| result.headline().to_owned()).unwrap_or_default(),
+        });
+        earlier.extend(found.await?.into_iter().flatten());
+    }
+    let hosts = [services.sandboxes.standing_hosts(), &sandboxes::parse_hosts(&task.spec.hosts)?].concat();
+    Ok(blocking(move || prompt::task(&prompt, &task, &earlier, &hosts)).await)
+}
+
+/// One stop that Harness refuses must not spare the others. It is tried again in the next round.
+fn unless_refused(outcome: Result<(), HarnessError>) -> Result<(), HarnessError> {
+    match outcome {
+        Err(error @ HarnessError::Refused { .. }) => tracing::warn!(%error, "cannot stop a part of a task"),
+        other => other?,
+    }
+    Ok(())
+}
