@@ -5,8 +5,9 @@
 use std::hint::black_box;
 use std::time::Duration;
 
+use bridge_core::Figures;
 use bridge_core::SessionId;
-use bridge_sessions::{Figures, Filter, History, Query, Scope, Window};
+use bridge_sessions::{Filter, History, Query, Scope, Window};
 use bridge_testkit::Corpus;
 use criterion::{BatchSize, Criterion};
 use tempfile::{TempDir, tempdir};

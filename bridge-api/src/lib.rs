@@ -4,6 +4,8 @@
 //! Nothing here knows how a task is stored, or how a call travels.
 
 mod event;
+mod failure;
+mod harness_failure;
 mod pending;
 mod policy;
 mod report;
@@ -12,10 +14,12 @@ mod task;
 mod time;
 pub mod tools;
 
-pub use bridge_core::{ErrorCode, Failure};
+pub use bridge_core::ErrorCode;
 pub use event::{
     Actor, AuditEntry, Decision, DecisionOutcome, EndedTask, Event, EventType, TaskHeading, TierChange,
 };
+pub use failure::Failure;
+pub use harness_failure::HARNESS_WORDING;
 pub use pending::{ApprovalsMode, Pending, PendingId};
 pub use policy::{Policy, PolicySource};
 pub use report::{

@@ -42,7 +42,7 @@ pub async fn serve(args: ServeArgs, mut config: Config) -> Result<(), Failure> {
     let port_number = port.as_ref().map(|port| port.number);
     let sandboxes = Arc::new(settings::sandbox::open(&config, &hidden_env, port_number)?);
     let lineage = Lineage::begin().map_err(failure::system("marking the agent's processes"))?;
-    let harness = Dsh::start(wiring::connect(&config, &hidden_env));
+    let harness = Dsh::start(wiring::connect(&config, &hidden_env), bridge_api::HARNESS_WORDING).await;
 
     let served = async {
         let bridge = wiring::bridge(&config, Arc::clone(&sandboxes), harness.clone()).await?;

@@ -16,24 +16,33 @@ fn escaped_size(c: char) -> usize {
 
 /// The size of `text` once it is escaped for JSON.
 pub fn size(text: &str) -> usize {
-    size_with(text, [1, 1, 5])
+    size_with(text, Extra { quote: 1, short_control: 1, long_control: 5 })
 }
 
 /// The size of `text` in JSON that is itself sent as a JSON string.
 pub fn twice_escaped_size(text: &str) -> usize {
-    size_with(text, [3, 2, 6])
+    size_with(text, Extra { quote: 3, short_control: 2, long_control: 6 })
 }
 
-/// Counts characters, and this much more for a quote or backslash, a control with a short escape, and any other.
+/// How many characters escaping adds to each kind of character.
+#[derive(Clone, Copy)]
+struct Extra {
+    /// A quote or a backslash.
+    quote: u16,
+    /// A control with a short escape, such as `\n`.
+    short_control: u16,
+    long_control: u16,
+}
+
 #[inline]
-fn size_with(text: &str, [for_quote, for_short, for_long]: [u16; 3]) -> usize {
-    // By bytes, in narrow sums, which the compiler does many at a time.
+fn size_with(text: &str, extra: Extra) -> usize {
+    // Summing bytes in `u16`, without a branch, lets the compiler vectorise the loop.
     let of_byte = |byte: &u8| {
         let (quote, short) = (matches!(byte, b'"' | b'\\'), matches!(byte, b'\n' | b'\r' | b'\t'));
         u16::from(byte & 0xC0 != 0x80)
-            + for_quote * u16::from(quote)
-            + for_short * u16::from(short)
-            + for_long * u16::from(*byte < 0x20 && !short)
+            + extra.quote * u16::from(quote)
+            + extra.short_control * u16::from(short)
+            + extra.long_control * u16::from(*byte < 0x20 && !short)
     };
     text.as_bytes()
         .chunks(4096)

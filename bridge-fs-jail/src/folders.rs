@@ -72,13 +72,13 @@ impl Folders {
         let checked = || {
             self.make_if_default(&path)?;
             let folder = real_folder(&path)?;
-            self.judge_as_folder(&folder).map(|()| folder)
+            self.check_folder(&folder).map(|()| folder)
         };
         checked().map_err(|kind| JailError { kind, path })
     }
 
     /// Whether an agent may have all that is at this real path.
-    pub(crate) fn judge_as_folder(&self, real: &Path) -> Result<(), ErrorKind> {
+    pub(crate) fn check_folder(&self, real: &Path) -> Result<(), ErrorKind> {
         if self.is_in_worktree(real) {
             return Ok(());
         }
@@ -88,7 +88,7 @@ impl Folders {
         if self.home.starts_with(real) {
             return Err(ErrorKind::TooWide);
         }
-        if let Some(outer) = self.protector_of(real) {
+        if let Some(outer) = self.protected_ancestor(real) {
             return Err(ErrorKind::Protected(outer.to_owned()));
         }
         match self.protected.iter().find(|inner| inner.starts_with(real)) {
@@ -124,11 +124,14 @@ impl Folders {
     }
 
     pub(crate) fn make_if_default(&self, path: &Path) -> Result<(), ErrorKind> {
-        Ok(if path == self.default_folder { fs::create_dir_all(&self.default_folder) } else { Ok(()) }?)
+        if path == self.default_folder {
+            fs::create_dir_all(&self.default_folder)?;
+        }
+        Ok(())
     }
 
     /// Whether files at this real path may be used.
-    pub(crate) fn admit(&self, real: &Path) -> Result<(), ErrorKind> {
+    pub(crate) fn check_access(&self, real: &Path) -> Result<(), ErrorKind> {
         if self.is_in_worktree(real) {
             return Ok(());
         }
@@ -138,8 +141,10 @@ impl Folders {
             let opened = self.opened.read();
             real.ancestors().any(|folder| opened.contains(folder))
         };
-        match self.protector_of(real) {
-            _ if !is_open => Err(ErrorKind::OutsideRoots),
+        if !is_open {
+            return Err(ErrorKind::OutsideRoots);
+        }
+        match self.protected_ancestor(real) {
             Some(outer) => Err(ErrorKind::Protected(outer.to_owned())),
             None => Ok(()),
         }
@@ -155,7 +160,7 @@ impl Folders {
     }
 
     /// The protected folder that keeps `real` closed. A root strictly inside one opens that part of it.
-    fn protector_of(&self, real: &Path) -> Option<&Path> {
+    fn protected_ancestor(&self, real: &Path) -> Option<&Path> {
         let opened = |outer: &Path| {
             self.roots.iter().any(|root| real.starts_with(root) && root.starts_with(outer) && root != outer)
         };
@@ -245,11 +250,8 @@ mod tests {
         let home = Home::with(&["links", "real/dsh"]);
         symlink(home.at("real/dsh"), home.at("links/dsh")).unwrap();
         for cwd in ["~/links", "~/real", "~/links/dsh"] {
-            assert_eq!(
-                home.verdict(&[], &["links/dsh"], cwd).unwrap_err().code(),
-                "protected-folder",
-                "{cwd}"
-            );
+            let verdict = home.verdict(&[], &["links/dsh"], cwd);
+            assert!(matches!(verdict, Err(ErrorKind::Protected(_) | ErrorKind::HoldsProtected(_))), "{cwd}");
         }
     }
 }

@@ -28,6 +28,13 @@ pub enum Kind {
     Other,
 }
 
+impl Kind {
+    /// `Dir` if `path` leads to a folder, and `File` for all else, a missing path included.
+    pub(crate) fn at(path: &Path) -> Self {
+        if path.is_dir() { Self::Dir } else { Self::File }
+    }
+}
+
 impl From<FileType> for Kind {
     fn from(kind: FileType) -> Self {
         match kind {
@@ -55,26 +62,39 @@ const CLOCK_TICK: Duration = Duration::from_secs(2);
 
 pub(crate) struct Folder(OwnedFd);
 
-/// Differs once a folder has gained or lost a name: its device, its inode and the second of its last change.
+/// What a walk does about a folder that does not exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfMissing {
+    Fail,
+    Create,
+}
+
+/// Differs once a folder has gained or lost a name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp(u64, u64, i64);
+pub(crate) struct Stamp {
+    device: u64,
+    inode: u64,
+    changed_seconds: i64,
+}
 
 impl Folder {
-    /// Walks down an absolute path that holds no link. With `create`, missing folders are made.
-    pub fn walk(real: &Path, create: bool) -> Result<Self, ErrorKind> {
+    /// Walks down an absolute path that holds no link.
+    pub fn walk(real: &Path, missing: IfMissing) -> Result<Self, ErrorKind> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         if let Ok(folder) = fs::openat2(fs::CWD, real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
             return Ok(Self(folder));
         }
-        // One name at a time, to make what is missing or to tell what is in the way.
+        // Going one name at a time lets us make what is missing or tell what is in the way.
         let mut folder = Self(fs::open("/", flags, Mode::empty())?);
         for step in real.components().skip(1) {
             let Component::Normal(name) = step else { return Err(ErrorKind::NotFound) };
             folder = match folder.enter(name) {
-                Err(ErrorKind::NotFound) if create => match fs::mkdirat(&folder.0, name, Mode::from(0o777)) {
-                    Ok(()) | Err(Errno::EXIST) => folder.enter(name),
-                    Err(errno) => Err(errno.into()),
-                },
+                Err(ErrorKind::NotFound) if missing == IfMissing::Create => {
+                    match fs::mkdirat(&folder.0, name, Mode::from(0o777)) {
+                        Ok(()) | Err(Errno::EXIST) => folder.enter(name),
+                        Err(errno) => Err(errno.into()),
+                    }
+                }
                 entered => entered,
             }?;
         }
@@ -94,15 +114,19 @@ impl Folder {
         Ok(Metadata {
             kind: FileType::from_raw_mode(stat.st_mode).into(),
             size: stat.st_size.unsigned_abs(),
-            modified: moment(stat.st_mtime),
+            modified: system_time(stat.st_mtime),
         })
     }
 
     /// `None` if it changed so lately that a further change might get the same time.
     pub fn stamp(&self) -> Result<Option<Stamp>, ErrorKind> {
         let stat = fs::fstat(&self.0)?;
-        let is_settled = moment(stat.st_ctime).elapsed().is_ok_and(|age| age > CLOCK_TICK);
-        Ok(is_settled.then_some(Stamp(stat.st_dev, stat.st_ino, stat.st_ctime)))
+        let is_settled = system_time(stat.st_ctime).elapsed().is_ok_and(|age| age > CLOCK_TICK);
+        Ok(is_settled.then_some(Stamp {
+            device: stat.st_dev,
+            inode: stat.st_ino,
+            changed_seconds: stat.st_ctime,
+        }))
     }
 
     /// Opens a regular file. Anything else is refused unopened, and if it is swapped in, without blocking.
@@ -145,6 +169,6 @@ impl Folder {
     }
 }
 
-fn moment(unix_seconds: i64) -> SystemTime {
+fn system_time(unix_seconds: i64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(unix_seconds.try_into().unwrap_or(0))
 }

@@ -1,5 +1,5 @@
 use std::{
-    ffi::OsStr,
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -9,7 +9,11 @@ use rustix::fs::OFlags;
 
 use crate::{
     ErrorKind, Folders, JailError, Kind, Listing, Metadata, Page, PageRequest, SensitiveNames, WriteMode,
-    handle::Folder, list, read, screened::Visited, write,
+    handle::{Folder, IfMissing},
+    list, read,
+    resolved::Resolved,
+    visible::{Filter, FolderCache},
+    write,
 };
 
 /// Linux's own limit.
@@ -19,28 +23,9 @@ const MAX_PATH_BYTES: usize = 4096;
 /// the default folder. Calls block, and may be made from many threads.
 #[derive(Clone, Debug)]
 pub struct Jail {
-    pub(crate) folders: Folders,
-    pub(crate) sensitive: SensitiveNames,
-    pub(crate) last_page: Arc<Mutex<Visited>>,
-}
-
-/// A path that may be used.
-pub(crate) struct Judged {
-    /// As it was given, made absolute.
-    pub given: PathBuf,
-    pub real: PathBuf,
-}
-
-impl Judged {
-    pub fn join(&self, name: &OsStr) -> Self {
-        Self { given: self.given.join(name), real: self.real.join(name) }
-    }
-
-    /// Its folder, and its name in that.
-    fn place(&self, create: bool) -> Result<(Folder, &OsStr), ErrorKind> {
-        let name = self.real.file_name().unwrap_or(".".as_ref());
-        Ok((Folder::walk(self.real.parent().unwrap_or(&self.real), create)?, name))
-    }
+    folders: Folders,
+    sensitive: SensitiveNames,
+    last_page: Arc<Mutex<FolderCache>>,
 }
 
 impl Jail {
@@ -61,34 +46,37 @@ impl Jail {
 
     /// Whether a file at this real path has a sensitive name.
     pub fn is_sensitive(&self, real: &Path) -> bool {
-        self.sensitive.hide(real, false)
+        self.sensitive.matches(real, Kind::File)
     }
 
     /// Whether a folder at this real path is closed with all that is in it.
     pub fn is_sensitive_folder(&self, real: &Path) -> bool {
-        self.sensitive.hide(real, true)
+        self.sensitive.matches(real, Kind::Dir)
     }
 
-    /// The real path of a file or folder that an agent may be given to read. It is judged like a task's
+    /// The real path of a file or folder that an agent may be given to read. It is resolved like a task's
     /// folder, and must not be sensitive.
     pub fn readable(&self, path: &Path) -> Result<PathBuf, JailError> {
-        let judged = Judged { given: self.folders.expand(path), real: self.folders.resolve(path) };
+        let resolved = Resolved { given: self.folders.expand(path), real: self.folders.resolve(path) };
         let verdict = || {
-            self.folders.judge_as_folder(&judged.real)?;
-            if self.hides(&judged, judged.real.is_dir()) {
+            self.folders.check_folder(&resolved.real)?;
+            if resolved.is_sensitive(&self.sensitive, Kind::at(&resolved.real)) {
                 return Err(ErrorKind::Sensitive);
             }
-            Ok(dunce::canonicalize(&judged.given)?)
+            Ok(dunce::canonicalize(&resolved.given)?)
         };
         verdict().map_err(|kind| JailError { kind, path: path.to_owned() })
     }
 
     /// The real path, and what is there, if anything.
     pub fn stat(&self, path: &Path) -> Result<(PathBuf, Option<Metadata>), JailError> {
-        self.within(path, Path::is_dir, |path| {
-            match path.place(false).and_then(|(folder, name)| folder.stat(name)) {
+        self.with_checked(path, None, |path| {
+            let (folder, name) = path.split();
+            match Folder::walk(folder, IfMissing::Fail).and_then(|folder| folder.stat(name)) {
                 Ok(found) if found.kind == Kind::Symlink => Err(ErrorKind::BadLink),
-                Ok(found) if found.kind != Kind::Dir && self.hides(&path, false) => Err(ErrorKind::Sensitive),
+                Ok(found) if found.kind != Kind::Dir && path.is_sensitive(&self.sensitive, found.kind) => {
+                    Err(ErrorKind::Sensitive)
+                }
                 Ok(found) => Ok((path.real, Some(found))),
                 Err(ErrorKind::NotFound | ErrorKind::NotAFolder) => Ok((path.real, None)),
                 Err(other) => Err(other),
@@ -98,31 +86,20 @@ impl Jail {
 
     /// A page of a text file, in memory that does not grow with the file.
     pub fn read(&self, path: &Path, request: PageRequest) -> Result<Page, JailError> {
-        self.within(
-            path,
-            |_| false,
-            |path| {
-                let (folder, name) = path.place(false)?;
-                read::page(folder.file(name, OFlags::RDONLY)?, request, path.real.clone())
-            },
-        )
+        self.with_checked(path, Some(Kind::File), |path| {
+            let (folder, name) = path.split();
+            let file = Folder::walk(folder, IfMissing::Fail)?.file(name, OFlags::RDONLY)?;
+            read::page(file, request, path.real)
+        })
     }
 
     /// The entries in `page` of a folder's tree, `depth` levels deep.
-    pub fn list(
-        &self,
-        path: &Path,
-        depth: usize,
-        page: std::ops::Range<usize>,
-    ) -> Result<Listing, JailError> {
-        self.within(
-            path,
-            |_| true,
-            |path| {
-                self.folders.make_if_default(&path.given)?;
-                list::tree(self, &Folder::walk(&path.real, false)?, path, depth, page)
-            },
-        )
+    pub fn list(&self, path: &Path, depth: usize, page: Range<usize>) -> Result<Listing, JailError> {
+        self.with_checked(path, Some(Kind::Dir), |path| {
+            self.folders.make_if_default(&path.given)?;
+            let filter = Filter { folders: &self.folders, sensitive: &self.sensitive };
+            list::tree(filter, &self.last_page, path, depth, page)
+        })
     }
 
     /// Writes a file, making its folders, and returns its real path. A write that fails leaves the old
@@ -130,55 +107,47 @@ impl Jail {
     pub fn write(&self, path: &Path, content: &[u8], mode: WriteMode) -> Result<PathBuf, JailError> {
         let names_a_folder =
             ["/", "/."].iter().any(|end| path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()));
-        self.within(
-            path,
-            |_| false,
-            |path| {
-                let in_git = |path: &Path| path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
-                if !self.folders.has_roots() || in_git(&path.given) || in_git(&path.real) {
-                    return Err(ErrorKind::NotWritable);
-                }
-                // A root that has gone is not made again as a file.
-                if names_a_folder
-                    || path.real.parent().is_none_or(|parent| self.folders.admit(parent).is_err())
-                {
-                    return Err(ErrorKind::IsAFolder);
-                }
-                let (folder, name) = path.place(true)?;
-                write::write(&folder, name, content, mode).map(|()| path.real.clone())
-            },
-        )
+        self.with_checked(path, Some(Kind::File), |path| {
+            let in_git = |path: &Path| path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
+            if !self.folders.has_roots() || in_git(&path.given) || in_git(&path.real) {
+                return Err(ErrorKind::NotWritable);
+            }
+            // A root that has gone is not made again as a file.
+            let is_root = path.real.parent().is_none_or(|parent| self.folders.check_access(parent).is_err());
+            if names_a_folder || is_root {
+                return Err(ErrorKind::IsAFolder);
+            }
+            let (folder, name) = path.split();
+            write::write(&Folder::walk(folder, IfMissing::Create)?, name, content, mode)?;
+            Ok(path.real)
+        })
+    }
+
+    /// Runs `act` if `path` may be used. It is judged as the `expected` kind, or else as what it is.
+    fn with_checked<T>(
+        &self,
+        path: &Path,
+        expected: Option<Kind>,
+        act: impl FnOnce(Resolved) -> Result<T, ErrorKind>,
+    ) -> Result<T, JailError> {
+        self.check(path, expected).and_then(act).map_err(|kind| JailError { kind, path: path.to_owned() })
     }
 
     /// Judges before it looks, so that a refusal never tells what exists outside.
-    fn within<T>(
-        &self,
-        path: &Path,
-        is_folder: fn(&Path) -> bool,
-        act: impl FnOnce(Judged) -> Result<T, ErrorKind>,
-    ) -> Result<T, JailError> {
-        let judged = || {
-            let bytes = path.as_os_str().as_encoded_bytes();
-            if bytes.len() > MAX_PATH_BYTES || bytes.contains(&0) {
-                return Err(ErrorKind::InvalidPath);
-            }
-            let path = Judged {
-                given: self.folders.expand(path).components().collect(),
-                real: self.folders.resolve(path),
-            };
-            self.folders.admit(&path.real)?;
-            if self.hides(&path, is_folder(&path.real)) {
-                return Err(ErrorKind::Sensitive);
-            }
-            // What is left of `..` comes after a name that does not exist.
-            if path.real.iter().any(|name| name == "..") { Err(ErrorKind::NotFound) } else { Ok(path) }
+    fn check(&self, path: &Path, expected: Option<Kind>) -> Result<Resolved, ErrorKind> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        if bytes.len() > MAX_PATH_BYTES || bytes.contains(&0) {
+            return Err(ErrorKind::InvalidPath);
+        }
+        let path = Resolved {
+            given: self.folders.expand(path).components().collect(),
+            real: self.folders.resolve(path),
         };
-        judged().and_then(act).map_err(|kind| JailError { kind, path: path.to_owned() })
-    }
-
-    pub(crate) fn hides(&self, path: &Judged, is_folder: bool) -> bool {
-        self.sensitive.hide(&path.real, is_folder)
-            || (path.given.as_os_str() != path.real.as_os_str()
-                && self.sensitive.hide(&path.given, is_folder))
+        self.folders.check_access(&path.real)?;
+        if path.is_sensitive(&self.sensitive, expected.unwrap_or_else(|| Kind::at(&path.real))) {
+            return Err(ErrorKind::Sensitive);
+        }
+        // A `..` is left unresolved only if it comes after a name that does not exist.
+        if path.real.iter().any(|name| name == "..") { Err(ErrorKind::NotFound) } else { Ok(path) }
     }
 }

@@ -6,11 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use parking_lot::Mutex;
+
 use crate::{
-    ErrorKind, Jail, Kind, Metadata,
-    handle::Folder,
-    jail::Judged,
-    screened::{Screened, Visited},
+    ErrorKind, Kind, Metadata,
+    handle::{Folder, IfMissing},
+    resolved::Resolved,
+    visible::{Filter, FolderCache},
 };
 
 /// These are shown but not entered, unless they are the folder that was asked for.
@@ -47,27 +49,31 @@ pub struct Entry {
 }
 
 struct Walk<'a> {
-    jail: &'a Jail,
+    filter: Filter<'a>,
     page: Range<usize>,
     listing: Listing,
-    earlier: Visited,
-    visited: Visited,
+    earlier: FolderCache,
+    visited: FolderCache,
 }
 
+/// `last_page` has the folders that the page before has read, and gets those for the next.
 pub(crate) fn tree(
-    jail: &Jail,
-    folder: &Folder,
-    path: Judged,
+    filter: Filter<'_>,
+    last_page: &Mutex<FolderCache>,
+    path: Resolved,
     depth: usize,
     page: Range<usize>,
 ) -> Result<Listing, ErrorKind> {
-    let earlier =
-        Some(std::mem::take(&mut *jail.last_page.lock())).filter(|_| page.start > 0).unwrap_or_default();
-    let mut walk = Walk { jail, page, listing: Listing::default(), earlier, visited: Visited::new() };
+    let folder = &Folder::walk(&path.real, IfMissing::Fail)?;
+    let mut earlier = std::mem::take(&mut *last_page.lock());
+    if page.start == 0 {
+        earlier.clear();
+    }
+    let mut walk = Walk { filter, page, listing: Listing::default(), earlier, visited: FolderCache::new() };
     walk.visit(folder, &path, Path::new(""), depth)?;
     let names: usize = walk.visited.values().map(|folder| folder.names.len()).sum();
     if walk.page.end < walk.listing.total && names <= MAX_KEPT {
-        *jail.last_page.lock() = walk.visited;
+        *last_page.lock() = walk.visited;
     }
     Ok(Listing { path: path.real, ..walk.listing })
 }
@@ -76,26 +82,34 @@ impl Walk<'_> {
     fn visit(
         &mut self,
         folder: &Folder,
-        path: &Judged,
+        path: &Resolved,
         prefix: &Path,
         depth: usize,
     ) -> Result<(), ErrorKind> {
-        let screened = Screened::of(self.jail, folder, path, self.earlier.remove(&path.given))?;
-        for (name, kind) in &screened.names {
+        let visible = self.filter.names_in(folder, path, self.earlier.remove(&path.given))?;
+        for (name, kind) in &visible.names {
             if self.listing.total > self.page.end.saturating_add(MAX_COUNTED) {
                 self.listing.uncounted = true;
                 break;
             }
-            if *kind != Kind::Symlink || !self.hides_link(&path.join(name)) {
+            if *kind != Kind::Symlink || !self.filter.hides_link(&path.join(name)) {
                 self.add(folder, path, prefix, name, *kind, depth);
             }
         }
-        self.visited.insert(path.given.clone(), screened);
+        self.visited.insert(path.given.clone(), visible);
         Ok(())
     }
 
     /// `path` and `prefix` are those of `folder`.
-    fn add(&mut self, folder: &Folder, path: &Judged, prefix: &Path, name: &OsStr, kind: Kind, depth: usize) {
+    fn add(
+        &mut self,
+        folder: &Folder,
+        path: &Resolved,
+        prefix: &Path,
+        name: &OsStr,
+        kind: Kind,
+        depth: usize,
+    ) {
         let shown = self.page.contains(&self.listing.total).then_some(self.listing.entries.len());
         self.listing.total += 1;
         if shown.is_some() {
@@ -112,11 +126,5 @@ impl Walk<'_> {
                 self.listing.entries[index].unlisted = !listed;
             }
         }
-    }
-
-    fn hides_link(&self, link: &Judged) -> bool {
-        let target = self.jail.folders.resolve(&link.real);
-        let is_folder = target.is_dir();
-        self.jail.hides(link, is_folder) || self.jail.sensitive.hide(&target, is_folder)
     }
 }

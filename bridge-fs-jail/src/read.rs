@@ -71,7 +71,7 @@ pub(crate) fn page(file: File, request: PageRequest, path: PathBuf) -> Result<Pa
         LineEnds { text: decoded, after_cr: false },
     );
 
-    let passed = skip_lines(&mut text, start.line.saturating_sub(1), true)?;
+    let passed = skip_lines(&mut text, start.line.saturating_sub(1), OnNul::Refuse)?;
     if start.line > 1 && text.fill_buf()?.is_empty() {
         return Err(ErrorKind::PastTheEnd(passed));
     }
@@ -88,7 +88,7 @@ pub(crate) fn page(file: File, request: PageRequest, path: PathBuf) -> Result<Pa
         return Err(ErrorKind::Utf16);
     }
     let total_lines =
-        (size <= MAX_COUNTED_BYTES).then(|| skip_lines(&mut window.chain(text), u64::MAX, false));
+        (size <= MAX_COUNTED_BYTES).then(|| skip_lines(&mut window.chain(text), u64::MAX, OnNul::Ignore));
     let total_lines = total_lines.transpose()?.map(|rest| passed + rest.max(u64::from(start.column > 1)));
     Ok(Page { path, lines, next, total_lines })
 }
@@ -125,21 +125,24 @@ impl<R: Read> Read for LineEnds<R> {
     }
 }
 
-/// Returns how many lines it passed, an unfinished last one included. `text_only` stops at a NUL, so that a
-/// huge binary file is refused at once.
-fn skip_lines(text: &mut impl BufRead, count: u64, text_only: bool) -> Result<u64, ErrorKind> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OnNul {
+    /// Stop there, so that a huge binary file is refused at once.
+    Refuse,
+    Ignore,
+}
+
+/// Returns how many lines it passed, an unfinished last one included.
+fn skip_lines(text: &mut impl BufRead, count: u64, on_nul: OnNul) -> Result<u64, ErrorKind> {
     let (mut passed, mut mid_line) = (0, false);
     while passed < count {
         let chunk = text.fill_buf()?;
         let Some(last) = chunk.last() else { return Ok(passed + u64::from(mid_line)) };
         let ends = (memchr_iter(b'\n', chunk).count() as u64).min(count - passed);
         passed += ends;
-        let used =
-            match memchr_iter(b'\n', chunk).take(if passed == count { ends as usize } else { 0 }).last() {
-                Some(end) => end + 1,
-                None => chunk.len(),
-            };
-        if text_only && memchr(0, &chunk[..used]).is_some() {
+        let last_end = if passed == count { memchr_iter(b'\n', chunk).nth(ends as usize - 1) } else { None };
+        let used = last_end.map_or(chunk.len(), |end| end + 1);
+        if on_nul == OnNul::Refuse && memchr(0, &chunk[..used]).is_some() {
             return Err(ErrorKind::Binary);
         }
         mid_line = *last != b'\n';
@@ -194,7 +197,8 @@ fn split(window: &[u8], request: PageRequest) -> Result<(Vec<String>, Option<Pos
             used += (request.cost)(&valid[at..at + c.len_utf8()]);
             used > room && at > 0
         };
-        match (cost > room).then(|| valid.char_indices().find(is_past_room)).flatten() {
+        let cut_at = if cost > room { valid.char_indices().find(is_past_room) } else { None };
+        match cut_at {
             Some((end, _)) => {
                 let column = request.start.column.max(1) + valid[..end].chars().count() as u64;
                 return Ok((vec![valid[..end].to_owned()], Some(Position { line, column })));

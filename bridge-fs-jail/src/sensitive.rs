@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use globset::GlobBuilder;
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::{ErrorKind, Folders, JailError};
+use crate::{ErrorKind, Folders, JailError, Kind};
 
 /// These are closed with all that is in them.
 const PLACES: &[&str] = &[
@@ -72,11 +72,11 @@ impl SensitiveNames {
         vec![spell(folders.expand(fixed)), spell(folders.resolve(fixed))]
     }
 
-    pub(crate) fn hide(&self, path: &Path, is_folder: bool) -> bool {
+    pub(crate) fn matches(&self, path: &Path, kind: Kind) -> bool {
         let path = lower_case(path.as_os_str());
         let name = path.rsplit('/').next().unwrap_or_default();
         let name = BACKUPS.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
-        (!is_folder && self.files.is_match(name) && !self.examples.is_match(name))
+        (kind != Kind::Dir && self.files.is_match(name) && !self.examples.is_match(name))
             || self.places.is_match(&path)
     }
 }
@@ -125,7 +125,7 @@ mod tests {
     fn secrets_are_hidden_and_source_is_not() {
         let names =
             SensitiveNames::new(["*.SQLITE", "private/", "config/prod.*", "/r/only", "ÜBER"]).unwrap();
-        let hidden = |name: &str| names.hide(&Path::new("/r").join(name), false);
+        let hidden = |name: &str| names.matches(&Path::new("/r").join(name), Kind::File);
         let secrets = ".env .ENV.local prod.env .ssh/config a/.AWS/x id_rsa id_ed25519_work tls.KEY token .token auth_token.json \
             .credentials.yaml .netrc .git-credentials secrets.yml a/b.sqlite a/private/b/c config/prod.yaml only/x über \
             .env~ tls.key.bak terraform.tfstate.backup secrets.prod.yaml api_keys.json accessToken.json a\nb/.ssh/c";
@@ -135,7 +135,9 @@ mod tests {
         for (paths, expected) in [(secrets, true), (source, false)] {
             paths.split(' ').for_each(|path| assert_eq!(hidden(path), expected, "{path}"));
         }
-        assert!(names.hide("/r/.ssh".as_ref(), true) && !names.hide("/r/token".as_ref(), true));
+        assert!(
+            names.matches("/r/.ssh".as_ref(), Kind::Dir) && !names.matches("/r/token".as_ref(), Kind::Dir)
+        );
         assert_eq!(SensitiveNames::new(["a["]).unwrap_err().path, Path::new("a["));
     }
 }

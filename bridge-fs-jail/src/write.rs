@@ -29,18 +29,18 @@ static APPENDING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 pub(crate) fn write(folder: &Folder, name: &OsStr, content: &[u8], mode: WriteMode) -> Result<(), ErrorKind> {
     match mode {
-        WriteMode::CreateNew => create(folder, name, |file| Ok(put(file, content)?)),
+        WriteMode::CreateNew => create(folder, name, |file| Ok(write_and_sync(file, content)?)),
         WriteMode::Append => {
             let mut file = folder.file(name, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
             if is_utf16(&file) {
                 return Err(ErrorKind::Utf16);
             }
-            let _alone = APPENDING.lock();
+            let _guard = APPENDING.lock();
             let size = file.metadata()?.len();
-            Ok(put(&mut file, content).inspect_err(|_| _ = file.set_len(size))?)
+            Ok(write_and_sync(&mut file, content).inspect_err(|_| _ = file.set_len(size))?)
         }
         WriteMode::Overwrite => {
-            // A rename asks only the folder for leave, so the file is asked here.
+            // A rename checks only the folder's permissions, so the file is opened to check its own.
             let old = match folder.file(name, OFlags::WRONLY) {
                 Err(ErrorKind::NotFound) => None,
                 opened => Some(opened?.metadata()?),
@@ -51,7 +51,7 @@ pub(crate) fn write(folder: &Folder, name: &OsStr, content: &[u8], mode: WriteMo
                     let _ = fchown(&*file, Some(old.uid()), Some(old.gid()));
                     file.set_permissions(old.permissions())?;
                 }
-                put(file, content)?;
+                write_and_sync(file, content)?;
                 folder.rename(draft.as_ref(), name)
             })
         }
@@ -68,7 +68,7 @@ fn create(
     fill(&mut file).inspect_err(|_| folder.remove(name))
 }
 
-fn put(file: &mut File, content: &[u8]) -> io::Result<()> {
+fn write_and_sync(file: &mut File, content: &[u8]) -> io::Result<()> {
     file.write_all(content)?;
     file.sync_data()
 }

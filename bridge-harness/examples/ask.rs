@@ -6,8 +6,8 @@
 
 use anyhow::{Context, bail};
 use bridge_core::{
-    EventKind, Harness, SandboxMode, TurnEnd,
-    harness::{Answer, Ask, Delivery, RequestEvent},
+    EventKind, SandboxMode, TurnEnd,
+    harness::{Agents, Answer, Ask, Delivery, RequestEvent, Requests, Sessions, Wording},
 };
 use bridge_harness::{Connect, Dsh, Launch};
 use futures::StreamExt;
@@ -17,13 +17,14 @@ async fn main() -> anyhow::Result<()> {
     let mut args = std::env::args().skip(1);
     let prompt = args.next().context("usage: ask PROMPT [PATH_TO_DSH]")?;
     let scratch = tempfile::tempdir()?;
-    let dsh = Dsh::start(Connect::Managed(Launch {
+    let launch = Launch {
         command: args.next().map(Into::into),
         home: scratch.path().join("home"),
         state_dir: scratch.path().join("state"),
         install: true,
         ..Launch::default()
-    }));
+    };
+    let dsh = Dsh::start(Connect::Managed(launch), Wording::default()).await;
     let result = tokio::select! {
         result = ask(&dsh, &prompt) => result,
         interrupted = tokio::signal::ctrl_c() => interrupted.map_err(Into::into),
@@ -49,7 +50,7 @@ async fn ask(dsh: &Dsh, prompt: &str) -> anyhow::Result<()> {
             Some(RequestEvent::Opened(request)) = requests.next() => {
                 let answer = match request.ask {
                     Ask::Approval { .. } => Answer::Reject,
-                    Ask::Questions(_) => Answer::Decline("nobody is here to answer".into()),
+                    _ => Answer::Decline("nobody is here to answer".into()),
                 };
                 dsh.answer(&request.id, &answer).await?;
             }

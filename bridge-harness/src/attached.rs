@@ -3,23 +3,22 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use bridge_core::{ErrorCode, Failure, harness::HarnessStatus};
+use bridge_core::harness::{HarnessStatus, Instance, Unavailable};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    connection::{Connection, OpenError, Opened},
-    link::Link,
+    api::OpenError,
+    blocking::blocking,
+    connection::{Connection, Opened},
     listener,
+    login_url::LoginUrl,
     plugin::{self, Plugin},
-    state_dir,
-    supervisor::Source,
-    version::{self, MINIMUM_VERSION},
+    source::Source,
+    state_dir, version,
 };
 
-/// The code of the one failure that may pass by itself.
-pub(crate) const UNREACHABLE: ErrorCode = ErrorCode::HarnessUnreachable;
-const OR_MANAGED: &str = "or remove harness.url to let the bridge start its own";
+const COOKIE_FILE: &str = "cookie.json";
 
 pub(crate) struct Attached {
     pub link: String,
@@ -36,54 +35,43 @@ struct Login {
 
 #[async_trait]
 impl Source for Attached {
-    fn first_pid(&self) -> Option<u32> {
-        listener::pid_at(&[Link::parse(&self.link).ok()?.address()?])
+    async fn find_running(&mut self) -> Option<u32> {
+        let address = LoginUrl::parse(&self.link).ok()?.address()?;
+        blocking(move || listener::pid_at(&[address])).await
     }
 
-    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
-        let link = Link::parse(&self.link)?;
+    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Unavailable> {
+        let link = LoginUrl::parse(&self.link)?;
         let origin = link.to_string();
-        self.plugin.write()?;
-        let file = self.state_dir.join("cookie.json");
-        let kept = state_dir::read_json::<Login>(&file).filter(|login| login.origin == origin);
-        let kept = kept.and_then(|login| login.cookie.parse().ok());
-        let opened = Connection::open(&link, kept, &self.plugin).await;
-        // Also if the login failed: its agents can still reach the bridge.
-        let target = link.clone();
-        let pid = tokio::task::spawn_blocking(move || listener::pid_at(&target.resolve())).await;
-        status.lock().pid = pid.ok().flatten();
-        let start = self.plugin.start_command();
-        let opened = opened.map_err(|error| match error {
-            OpenError::Denied => Failure::new(
-                ErrorCode::HarnessLogin,
-                "cannot log in to Harness",
-                &link,
-                "it does not accept the link, whose token is new at each of its starts",
-                "set harness.url to the link that the running `dsh web` printed",
-            ),
-            OpenError::Unreachable(cause) => Failure::new(
-                UNREACHABLE,
-                "cannot reach Harness",
-                &link,
-                cause,
-                format_args!("start `{start}` there, {OR_MANAGED}"),
-            ),
-            OpenError::TooOld(name) => version::too_old(
-                &link,
-                &name,
-                format_args!("upgrade it to {MINIMUM_VERSION} and start it as `{start}`, {OR_MANAGED}"),
-            ),
-            OpenError::PluginFaulty(fault) => plugin::cannot_confine(&link, &fault),
-            OpenError::PluginMissing => Failure::new(
-                ErrorCode::PluginNeeded,
-                "cannot use Harness",
-                &link,
-                "it lacks this bridge's plugin",
-                format_args!("stop it and start it as `{start}`, {OR_MANAGED}"),
-            ),
-        })?;
-        let cookie = String::from_utf8_lossy(opened.0.api.cookie.as_bytes()).into_owned();
-        state_dir::write_json(&file, &Login { origin, cookie })?;
+        let (plugin, file) = (self.plugin.clone(), self.state_dir.join(COOKIE_FILE));
+        let stored = blocking(move || plugin.write().map(|_| state_dir::read_json::<Login>(&file))).await?;
+        let cookie =
+            stored.filter(|login| login.origin == origin).and_then(|login| login.cookie.parse().ok());
+        let opened = Connection::open(&link, cookie, &self.plugin).await;
+        // The pid is needed even if the login failed, since its agents can still reach this process.
+        let pid = blocking(move || listener::pid_at(&link.resolve())).await;
+        status.lock().pid = pid;
+        let opened = opened.map_err(|error| self.explain(error, origin.clone()))?;
+        let cookie = String::from_utf8_lossy(opened.connection.api.cookie.as_bytes()).into_owned();
+        let file = self.state_dir.join(COOKIE_FILE);
+        blocking(move || state_dir::write_json(&file, &Login { origin, cookie })).await?;
         Ok(opened)
+    }
+}
+
+impl Attached {
+    fn explain(&self, error: OpenError, origin: String) -> Unavailable {
+        let start_command = self.plugin.start_command();
+        match error {
+            OpenError::Denied => Unavailable::LoginRefused(origin),
+            OpenError::Unreachable(cause) => Unavailable::Unreachable { origin, start_command, cause },
+            OpenError::PluginMissing => Unavailable::PluginMissing { origin, start_command },
+            OpenError::TooOld(version) => {
+                version::too_old(Instance::Attached { origin, start_command }, version)
+            }
+            OpenError::PluginFaulty(fault) => {
+                plugin::cannot_confine(Instance::Attached { origin, start_command }, fault)
+            }
+        }
     }
 }

@@ -1,37 +1,32 @@
-//! [`Harness`] in terms of the Remote API.
+//! The five roles of a Harness, in terms of the Remote API.
 
 use std::{path::Path, sync::atomic::Ordering};
 
 use async_trait::async_trait;
 use bridge_core::{
-    Harness, HarnessError, ModelId, SandboxMode, SessionId,
+    HarnessError, ModelId, SandboxMode, SessionId,
     harness::{
-        AgentNeeds, Answer, Delivery, Following, HarnessMode, HarnessStatus, Job, Models, Preset, Presets,
-        RequestEvent, Result, SessionState,
+        AgentNeeds, Agents, Answer, Catalog, Delivery, Following, HarnessMode, HarnessStatus, Job, Models,
+        Preset, Presets, Process, RequestEvent, Requests, Result, SessionState, Sessions,
     },
 };
 use futures::{StreamExt, stream::BoxStream};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::{
-    Dsh, follow, home, requests,
-    tool_names::{self, Created},
-    wire,
-};
+use crate::{Dsh, follow, home, requests, tool_names::Created, wire};
 
 impl Dsh {
-    /// Makes a call whose one argument is `request` and whose value says nothing.
+    /// Makes a call whose one argument is `request` and ignores its value.
     async fn request(&self, method: &str, request: Value) -> Result<()> {
         self.supervisor.call::<IgnoredAny>(method, &json!({"request": request})).await.map(drop)
     }
 
-    /// Tells a session that the history shows, but from another home, from one that does not exist.
+    /// Turns "not found" into "in another home" if the session is in the home that Harness does not run on.
     async fn explain_missing<T>(&self, result: Result<T>) -> Result<T> {
         if let (Err(HarnessError::SessionNotFound(session)), Some(launch)) = (&result, &self.launch) {
-            let (launch, sought) = (launch.clone(), session.clone());
-            let search = tokio::task::spawn_blocking(move || home::other_home_with(&launch, &sought));
-            if let Ok(Some(home)) = search.await {
+            let sought = session.clone();
+            if let Some(home) = launch.blocking(move |launch| home::other_home_with(launch, &sought)).await {
                 return Err(HarnessError::SessionInOtherHome(session.clone(), home));
             }
         }
@@ -39,22 +34,13 @@ impl Dsh {
     }
 }
 
-fn text_of<'a>(path: &'a Path, call: &str) -> Result<&'a str> {
+fn utf8_path<'a>(path: &'a Path, call: &str) -> Result<&'a str> {
     path.to_str()
         .ok_or_else(|| wire::refused(call, "bad-cwd", format!("{} is not valid UTF-8", path.display())))
 }
 
 #[async_trait]
-impl Harness for Dsh {
-    fn status(&self) -> HarnessStatus {
-        self.supervisor.status()
-    }
-
-    async fn agent_needs(&self) -> Result<AgentNeeds> {
-        let connection = self.supervisor.connection().await?;
-        Ok(AgentNeeds { files: connection.agent_files.clone(), port: connection.link.port() })
-    }
-
+impl Catalog for Dsh {
     async fn presets(&self) -> Result<Presets> {
         #[derive(Deserialize)]
         struct List {
@@ -75,7 +61,7 @@ impl Harness for Dsh {
 
     async fn models(&self) -> Result<Models> {
         #[derive(Deserialize)]
-        struct Catalog {
+        struct ModelList {
             default: ModelId,
             groups: Vec<Provider>,
         }
@@ -88,16 +74,28 @@ impl Harness for Dsh {
         struct Model {
             id: String,
         }
-        let Catalog { default, groups } = self.supervisor.call("session/modelCatalog", &json!({})).await?;
+        let ModelList { default, groups } = self.supervisor.call("session/modelCatalog", &json!({})).await?;
         let available = groups.into_iter().flat_map(|Provider { id, models }| {
             models.into_iter().map(move |model| ModelId { provider: id.clone(), model: model.id })
         });
         Ok(Models { default, available: available.collect() })
     }
 
+    async fn tool_names(&self, preset: &str) -> Result<Vec<String>> {
+        let dir = &self.state_dir;
+        self.supervisor
+            .call_with_retry(|connection| async move {
+                connection.tool_names.get(&connection.api, dir, preset).await
+            })
+            .await
+    }
+}
+
+#[async_trait]
+impl Sessions for Dsh {
     async fn create_session(&self, cwd: &Path, preset: Option<&str>) -> Result<SessionId> {
         const CREATE: &str = "session/create";
-        let mut request = json!({"cwd": text_of(cwd, CREATE)?});
+        let mut request = json!({"cwd": utf8_path(cwd, CREATE)?});
         if let Some(preset) = preset {
             request["agentPreset"] = preset.into();
         }
@@ -109,8 +107,9 @@ impl Harness for Dsh {
     }
 
     async fn follow(&self, session: &SessionId, after: Option<u64>) -> Result<Following> {
-        let follow =
-            self.supervisor.repeatable(|it| async move { follow::follow(&it, session, after).await });
+        let follow = self
+            .supervisor
+            .call_with_retry(|connection| async move { follow::follow(&connection, session, after).await });
         self.explain_missing(follow.await).await
     }
 
@@ -118,17 +117,19 @@ impl Harness for Dsh {
         const EXECUTE: &str = "commands/execute";
         #[derive(Deserialize)]
         struct Executed {
-            result: Outcome,
+            result: CommandResult,
         }
         #[derive(Deserialize)]
-        struct Outcome {
+        struct CommandResult {
             kind: String,
             #[serde(default)]
             text: String,
         }
         let args =
             &json!({"agentId": session, "line": format!("/permission {mode}"), "submittedAttachments": []});
-        let executed = self.supervisor.repeatable(|it| async move { it.api.call(EXECUTE, args).await });
+        let executed = self
+            .supervisor
+            .call_with_retry(|connection| async move { connection.api.call(EXECUTE, args).await });
         match executed.await? {
             Some(Executed { result }) if result.kind == "success" => Ok(()),
             Some(Executed { result }) => Err(wire::refused(EXECUTE, "command-failed", result.text)),
@@ -158,17 +159,21 @@ impl Harness for Dsh {
         Ok(self.explain_missing(renamed).await?.title)
     }
 
-    async fn tool_names(&self, preset: &str) -> Result<Vec<String>> {
-        let dir = &self.state_dir;
-        self.supervisor.repeatable(|it| async move { tool_names::tool_names(&it, dir, preset).await }).await
-    }
-
     async fn attach(&self, session: &SessionId, path: &Path) -> Result<String> {
         const ATTACH: &str = "bridge.attach";
-        let args = &json!({"request": {"sessionId": session, "path": text_of(path, ATTACH)?}});
-        self.supervisor.repeatable(|it| async move { it.api.call(ATTACH, args).await }).await
+        let args = &json!({"request": {"sessionId": session, "path": utf8_path(path, ATTACH)?}});
+        self.supervisor
+            .call_with_retry(|connection| async move { connection.api.call(ATTACH, args).await })
+            .await
     }
 
+    fn is_loaded(&self, session: &SessionId) -> bool {
+        self.supervisor.current().is_some_and(|connection| connection.agents.is_loaded(session))
+    }
+}
+
+#[async_trait]
+impl Agents for Dsh {
     async fn prompt(
         &self,
         session: &SessionId,
@@ -183,7 +188,10 @@ impl Harness for Dsh {
         let content = json!([{"type": "text", "text": text}]);
         let request =
             json!({"requestId": request_id, "sessionId": session, "mode": mode, "content": content});
-        self.request("session/prompt", request).await
+        let connection =
+            self.supervisor.current().ok_or_else(|| HarnessError::Disconnected("not connected".into()))?;
+        let sent = connection.api.call::<IgnoredAny>("session/prompt", &json!({"request": request})).await;
+        sent.map(drop).map_err(|error| connection.version.explain(error))
     }
 
     async fn withdraw(&self, session: &SessionId, item_id: &str) -> Result<bool> {
@@ -215,8 +223,9 @@ impl Harness for Dsh {
             label: String,
             finished_at: Option<IgnoredAny>,
         }
-        let list = self.supervisor.repeatable(|it| async move {
-            let rows = it.socket.open(LIST, &json!({"request": {"sessionId": session}})).first().await?;
+        let list = self.supervisor.call_with_retry(|connection| async move {
+            let rows =
+                connection.socket.open(LIST, &json!({"request": {"sessionId": session}})).first().await?;
             Ok(wire::parse::<Rows>(LIST, rows.get())?.jobs)
         });
         let running = list.await?.into_iter().filter(|row| row.finished_at.is_none());
@@ -231,7 +240,11 @@ impl Harness for Dsh {
     }
 
     async fn busy_subagents(&self, session: &SessionId) -> Result<Vec<SessionId>> {
-        self.supervisor.repeatable(|it| async move { it.agents.busy_subagents(&it.api, session).await }).await
+        self.supervisor
+            .call_with_retry(|connection| async move {
+                connection.agents.busy_subagents(&connection.api, session).await
+            })
+            .await
     }
 
     async fn interrupt_subagent(&self, parent: &SessionId, child: &SessionId) -> Result<()> {
@@ -241,24 +254,35 @@ impl Harness for Dsh {
         let args = json!({"childSessionId": child, "parentSessionId": parent, "mode": "continuable"});
         self.supervisor.call::<IgnoredAny>("subagents/interruptByParent", &args).await.map(drop)
     }
+}
 
+#[async_trait]
+impl Requests for Dsh {
     fn requests(&self) -> BoxStream<'static, RequestEvent> {
         self.supervisor.requests().subscribe().boxed()
     }
 
     async fn answer(&self, request_id: &str, answer: &Answer) -> Result<()> {
-        self.supervisor.connection().await?.settle(request_id, requests::outcome(answer)).await?;
+        self.supervisor.connection().await?.answer(request_id, requests::encode_answer(answer)).await?;
         self.supervisor.requests().answered(request_id);
         Ok(())
     }
+}
 
-    fn is_loaded(&self, session: &SessionId) -> bool {
-        self.supervisor.current().is_some_and(|connection| connection.agents.is_loaded(session))
+#[async_trait]
+impl Process for Dsh {
+    fn status(&self) -> HarnessStatus {
+        self.supervisor.status()
+    }
+
+    async fn agent_needs(&self) -> Result<AgentNeeds> {
+        let connection = self.supervisor.connection().await?;
+        Ok(AgentNeeds { files: connection.agent_files.clone(), port: connection.link.port() })
     }
 
     fn loaded_agents(&self) -> Option<usize> {
         let managed = self.status().mode == HarnessMode::Managed;
-        managed.then(|| self.supervisor.current().map_or(0, |it| it.agents.loaded()))
+        managed.then(|| self.supervisor.current().map_or(0, |connection| connection.agents.count()))
     }
 
     async fn recycle(&self) -> Result<bool> {
@@ -266,7 +290,7 @@ impl Harness for Dsh {
             return Ok(false);
         }
         let connection = self.supervisor.connection().await?;
-        if connection.agents.any_at_work(&connection.api).await? {
+        if connection.agents.any_busy(&connection.api).await? {
             return Ok(false);
         }
         connection.retired.store(true, Ordering::SeqCst);

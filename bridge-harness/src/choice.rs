@@ -1,13 +1,24 @@
 //! Which `dsh` a managed Harness is, and which home it runs on. Nothing else decides either.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
-use bridge_core::{ErrorCode, Failure};
+use bridge_core::harness::{Instance, Unavailable, Warning};
+use tokio::time::timeout;
 
 use crate::{
-    Launch, home, install,
+    Launch,
+    blocking::blocking,
+    home,
+    process::Tree,
+    venv,
     version::{self, MINIMUM_VERSION},
 };
+
+const VERSION_LIMIT: Duration = Duration::from_secs(30);
 
 /// What a [`Launch`] comes to on this machine.
 pub struct Choice {
@@ -19,73 +30,98 @@ pub struct Choice {
     pub home: PathBuf,
     /// The user's home, if that is an older Harness's and so is only read.
     pub old_home: Option<PathBuf>,
-    /// Why the user's program or home is passed over, and how to change that.
-    pub warning: Option<String>,
+    /// Why the user's program or home is passed over.
+    pub warnings: Vec<Warning>,
 }
 
 impl Launch {
     /// Runs the user's `dsh --version`, looks at their home, and changes nothing.
-    pub async fn choose(&self) -> Result<Choice, Failure> {
-        let (mut program, mut version) = (self.users_program(), None);
-        let (mut warnings, mut is_too_old) = (Vec::new(), false);
+    pub async fn choose(&self) -> Result<Choice, Unavailable> {
+        let program = self.blocking(Self::users_program).await;
+        let version = match &program {
+            Some(program) => self.ask_version(program).await?,
+            None => None,
+        };
+        self.blocking(|launch| launch.choose_with(program, version)).await
+    }
+
+    /// The choice, given the user's program and the version that it printed. Blocks.
+    fn choose_with(
+        &self,
+        mut program: Option<PathBuf>,
+        mut version: Option<String>,
+    ) -> Result<Choice, Unavailable> {
+        let is_too_old = version.as_deref().is_some_and(version::is_too_old);
+        let mut warnings = Vec::new();
         if let Some(found) = &program {
-            version = version::ask(self, found).await?;
-            is_too_old = version.as_deref().is_some_and(version::is_too_old);
             // A program that the user has named is tried even if it tells no version, as a wrapper may not.
             if is_too_old || (version.is_none() && self.command.is_none()) {
-                warnings.push(self.pass_over(found, version.as_deref())?);
+                warnings.push(self.pass_over(found.clone(), version.clone())?);
                 program = None;
             }
         } else if let Some(command) = &self.command {
-            let fix = "correct harness.command, or remove it to use the dsh on PATH";
-            return Err(not_found(command, "no such executable", fix));
+            return Err(Unavailable::NoSuchProgram(command.clone()));
         } else if !self.has_private_installation() {
-            return Err(not_found("dsh".as_ref(), "it is not on PATH", GET_HARNESS));
+            return Err(Unavailable::NotOnPath);
         }
         if program.is_none() {
-            (program, version) = (install::installed(&self.state_dir), Some(install::RELEASE.into()));
+            program = venv::installed(&self.state_dir);
+            version = Some(venv::RELEASE.into());
         }
 
-        let (mut home, mut old_home) = (self.home.clone(), None);
+        let mut choice = Choice { program, version, home: self.home.clone(), old_home: None, warnings };
         if is_too_old || home::was_replaced(self) || home::is_old(&self.home) {
-            (home, old_home) = (self.own_home(), Some(self.home.clone()));
-            warnings.push(format!(
-                "{} is left to an older Harness and only read, so the bridge's runs on {}; to go back, run \
-                 {MINIMUM_VERSION} on it yourself, delete {} and restart the bridge",
-                self.home.display(),
-                home.display(),
-                home::record_file(self).display(),
-            ));
+            choice.home = self.own_home();
+            choice.old_home = Some(self.home.clone());
+            choice.warnings.push(Warning::OldHome {
+                old_home: self.home.clone(),
+                home: self.own_home(),
+                marker: home::marker_file(self),
+                needed: MINIMUM_VERSION,
+            });
         }
-        let warning = (!warnings.is_empty()).then(|| warnings.join(". "));
-        Ok(Choice { program, version, home, old_home, warning })
+        Ok(choice)
     }
 
     /// Whether it is there or may be made. With `install` off, it never replaces a named program.
     fn has_private_installation(&self) -> bool {
-        self.install || (self.command.is_none() && install::installed(&self.state_dir).is_some())
+        self.install || (self.command.is_none() && venv::installed(&self.state_dir).is_some())
     }
 
     /// The warning that `program` is not used, or its refusal if nothing can replace it.
-    fn pass_over(&self, program: &Path, version: Option<&str>) -> Result<String, Failure> {
-        let (name, instead) = (program.display(), "so the bridge uses an installation of its own");
-        match (version, self.has_private_installation()) {
-            (Some(version), true) => Ok(format!(
-                "{name} is version {version}, {instead}; upgrade it to {MINIMUM_VERSION} to have it used"
-            )),
-            (Some(version), false) => {
-                Err(version::too_old(name, version, "upgrade it, or set harness.install to true"))
+    fn pass_over(&self, program: PathBuf, version: Option<String>) -> Result<Warning, Unavailable> {
+        let is_replaceable = self.has_private_installation();
+        match version {
+            Some(version) if is_replaceable => {
+                Ok(Warning::TooOld { program, version, needed: MINIMUM_VERSION })
             }
-            (None, true) => Ok(format!(
-                "{name} tells no version of Harness, {instead}; if it is Harness, name it in harness.command"
-            )),
-            (None, false) => Err(not_found(program, "it tells no version of Harness", GET_HARNESS)),
+            Some(version) => Err(version::too_old(Instance::Found(program), version)),
+            None if is_replaceable => Ok(Warning::NotHarness(program)),
+            None => Err(Unavailable::NotHarness(program)),
         }
     }
-}
 
-const GET_HARNESS: &str = "install Harness, name it in harness.command, or set harness.install to true";
-
-fn not_found(name: &Path, why: &str, fix: &str) -> Failure {
-    Failure::new(ErrorCode::HarnessNotFound, "cannot find Harness", name.display(), why, fix)
+    /// What `program --version` prints, if that is a version of Harness.
+    async fn ask_version(&self, program: &Path) -> Result<Option<String>, Unavailable> {
+        // A wheel tells its version only if it has a home, and an unknown program must not get the user's.
+        let prepared = blocking(|| {
+            let home = tempfile::tempdir()?;
+            Tree::new(home.path()).map(|tree| (home, tree))
+        });
+        let (home, mut tree) = prepared.await.map_err(|error| Unavailable::NoTempFolder {
+            program: program.to_owned(),
+            cause: error.to_string(),
+        })?;
+        let mut dsh = self.dsh(program, home.path());
+        dsh.arg("--version").stdout(Stdio::piped()).stderr(Stdio::null());
+        let ran = timeout(VERSION_LIMIT, async { tree.spawn(&mut dsh)?.wait_with_output().await }).await;
+        // Dropping these walks `/proc` and removes a folder.
+        blocking(move || drop((tree, home))).await;
+        Ok(match ran {
+            Ok(Ok(output)) if output.status.success() => {
+                version::printed_in(&String::from_utf8_lossy(&output.stdout))
+            }
+            _ => None,
+        })
+    }
 }

@@ -84,7 +84,7 @@ pub(crate) async fn follow(
     let values = projections.values;
     let last_seq = u64::try_from(cursor).unwrap_or(0);
     // This names a permission preset, which is not a tier if the user has mixed one of their own.
-    let stock_tier = values.permissions.and_then(|permissions| permissions.current_value.parse().ok());
+    let preset_tier = values.permissions.and_then(|permissions| permissions.current_value.parse().ok());
 
     let mut events: Vec<Event> = records.iter().filter_map(decode).collect();
     let mut max_messages = 2_u32;
@@ -92,7 +92,7 @@ pub(crate) async fn follow(
         let first = events.first().map_or(last_seq + 1, |event| event.seq);
         if after.is_none_or(|after| first <= after.saturating_add(1))
             && turn_open(&events).is_some()
-            && (stock_tier.is_some() || logged_tier(&events).is_some())
+            && (preset_tier.is_some() || logged_tier(&events).is_some())
         {
             break;
         }
@@ -105,7 +105,7 @@ pub(crate) async fn follow(
     let state = SessionState {
         working_dir: values.working_directory.unwrap_or_else(|| header.cwd.clone()),
         cwd: header.cwd,
-        sandbox: logged_tier(&events).unwrap_or(stock_tier),
+        sandbox: logged_tier(&events).unwrap_or(preset_tier),
         preset: values.agent_preset.or(header.agent_preset),
         model: values.model_selection.and_then(|selection| selection.next.or(selection.last_used)),
         last_seq,
@@ -117,14 +117,14 @@ pub(crate) async fn follow(
 }
 
 async fn page(
-    it: &Connection,
+    connection: &Connection,
     session: &SessionId,
     through: i64,
     before: u64,
     messages: u32,
 ) -> Result<Page> {
     let request = json!({"address": address(session), "throughSeq": through, "beforeSeq": before, "maxMessages": messages});
-    it.api.call("session/page", &json!({"request": request})).await
+    connection.api.call("session/page", &json!({"request": request})).await
 }
 
 async fn open(connection: &Connection, session: &SessionId) -> Result<(Snapshot, Stream)> {

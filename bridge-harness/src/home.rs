@@ -1,11 +1,11 @@
-//! The user's home, and the bridge's own that stands in for one of an older Harness.
+//! The user's home, and the private one that is used if theirs is an older Harness's. Every function here blocks.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-use bridge_core::{Failure, SessionId};
+use bridge_core::{SessionId, harness::Unavailable};
 
 use crate::{Launch, state_dir};
 
@@ -21,19 +21,19 @@ impl Launch {
     }
 }
 
-/// The file that names the home for which the bridge's own stands in.
-pub(crate) fn record_file(launch: &Launch) -> PathBuf {
+/// The file that names the home for which the private one stands in.
+pub(crate) fn marker_file(launch: &Launch) -> PathBuf {
     launch.state_dir.join("own-home.json")
 }
 
-/// Whether the bridge's own home has been run on in place of this launch's.
+/// Whether the private home has been run on in place of this launch's.
 pub(crate) fn was_replaced(launch: &Launch) -> bool {
-    state_dir::read_json(&record_file(launch)) == Some(launch.home.to_string_lossy().into_owned())
+    state_dir::read_json(&marker_file(launch)) == Some(launch.home.to_string_lossy().into_owned())
 }
 
-/// Makes later starts use the bridge's own home too, even those whose `PATH` lacks the older `dsh`.
-pub(crate) fn record_replacement(launch: &Launch) -> Result<(), Failure> {
-    state_dir::write_json(&record_file(launch), &launch.home.to_string_lossy())
+/// Makes later starts use the private home too, even those whose `PATH` lacks the older `dsh`.
+pub(crate) fn record_replacement(launch: &Launch) -> Result<(), Unavailable> {
+    state_dir::write_json(&marker_file(launch), &launch.home.to_string_lossy())
 }
 
 /// Whether a 0.1.x was the last Harness to run on `home`.
@@ -46,14 +46,14 @@ pub(crate) fn is_old(home: &Path) -> bool {
     if home.join("settings.yaml").exists() {
         true
     } else if web.exists() {
-        // The bridge starts only this profile, so the others keep their folder after 0.2.1 has run.
+        // This crate starts only this profile, so the others keep their folder after 0.2.1 has run.
         is_old_profile(&web)
     } else {
         subfolders(&profiles).any(|profile| is_old_profile(&profile))
     }
 }
 
-/// Of the two homes, the one that Harness does not run on, if it has this session. Blocks.
+/// Of the two homes, the one that Harness does not run on, if it has this session.
 pub(crate) fn other_home_with(launch: &Launch, session: &SessionId) -> Option<PathBuf> {
     let other = if was_replaced(launch) { launch.home.clone() } else { launch.own_home() };
     let mut sessions = subfolders(&other.join("sessions")).flat_map(|project| subfolders(&project));

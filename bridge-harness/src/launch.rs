@@ -10,8 +10,9 @@ use std::{
 use tokio::process::Command;
 
 use crate::{
-    install,
+    blocking::blocking,
     plugin::{Plugin, PluginConfig},
+    venv,
 };
 
 /// How to start Harness. `home` and `state_dir` must be set.
@@ -41,6 +42,15 @@ impl Launch {
         Plugin::new(&self.state_dir, &self.plugin)
     }
 
+    /// Runs `work` with this launch on a blocking thread.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let launch = self.clone();
+        blocking(move || work(&launch)).await
+    }
+
     /// The user's own `dsh`, whatever its version.
     pub(crate) fn users_program(&self) -> Option<PathBuf> {
         self.which(self.command.as_deref().unwrap_or("dsh".as_ref()))
@@ -48,7 +58,7 @@ impl Launch {
 
     /// Each `dsh` that this launch could choose, as far as can be told without running one.
     pub(crate) fn candidates(&self) -> impl Iterator<Item = PathBuf> {
-        self.users_program().into_iter().chain(install::installed(&self.state_dir))
+        self.users_program().into_iter().chain(venv::installed(&self.state_dir))
     }
 
     pub(crate) fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
@@ -79,7 +89,7 @@ impl Launch {
 ///
 /// That is its virtual environment, its `node_modules`, or the private installation, even before it is
 /// made. Of a shared prefix such as `/usr` or `~/.local`, only `bin` and the packages count. A `dsh` in
-/// a folder of no known kind is given as the file itself.
+/// a folder of no known kind is given as the file itself. Blocks.
 pub fn installation_dirs(launch: &Launch) -> Vec<PathBuf> {
     let mut dirs: Vec<_> = launch
         .candidates()
@@ -87,7 +97,7 @@ pub fn installation_dirs(launch: &Launch) -> Vec<PathBuf> {
         .flatten()
         .flat_map(|program| installation_of(&program))
         .filter_map(|dir| dir.canonicalize().ok())
-        .chain(launch.install.then(|| install::folder(&launch.state_dir)))
+        .chain(launch.install.then(|| venv::folder(&launch.state_dir)))
         .collect();
     dirs.sort();
     dirs.dedup_by(|inner, outer| inner.starts_with(outer));

@@ -1,11 +1,7 @@
 //! Starting, adopting and restarting a Harness of our own.
 
 use std::{
-    collections::BTreeMap,
-    env,
-    fmt::Display,
     fs::{self, File},
-    hash::{DefaultHasher, Hash, Hasher},
     net::{SocketAddr, TcpListener},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
@@ -13,27 +9,26 @@ use std::{
 };
 
 use async_trait::async_trait;
-use bridge_core::{
-    Failure,
-    harness::{HarnessState, HarnessStatus},
-};
+use bridge_core::harness::{HarnessState, HarnessStatus, Instance, Unavailable, Wording};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::{
-    process::Child,
+    process::{Child, Command},
     time::{sleep, timeout},
 };
 
 use crate::{
     Choice, Launch,
-    connection::{Connection, OpenError, Opened},
+    api::OpenError,
+    connection::{Connection, Opened},
     home, install,
-    link::{self, Link},
+    login_url::LoginUrl,
+    output,
     plugin::{self, Plugin},
     process::{Identity, POLL, Tree},
+    record::{self, Record},
+    source::Source,
     state_dir::{self, unwritable},
-    supervisor::Source,
-    version,
+    version::{self, MINIMUM_VERSION},
 };
 
 const START_LIMIT: Duration = Duration::from_secs(90);
@@ -41,13 +36,13 @@ const START_LIMIT: Duration = Duration::from_secs(90);
 const REJOIN_LIMIT: Duration = Duration::from_secs(30);
 /// How often a Harness that has just started may refuse its own link.
 const LOGIN_TRIES: usize = 25;
-const ADDRESS: &str = "address.json";
-const RECORD: &str = "process.json";
+const ADDRESS_FILE: &str = "address.json";
 /// The name of a managed Harness's log, in [`Launch::state_dir`].
-pub const LOG: &str = "dsh.log";
+pub const LOG_FILE: &str = "dsh.log";
 
 pub(crate) struct Managed {
     launch: Launch,
+    wording: Wording,
     tree: Option<Tree>,
     /// The Harness that we use, once it has answered.
     running: Option<Record>,
@@ -55,52 +50,37 @@ pub(crate) struct Managed {
     child: Option<Child>,
 }
 
-/// What the next bridge needs to adopt Harness.
-#[derive(Serialize, Deserialize)]
-struct Record {
-    #[serde(flatten)]
-    process: Identity,
-    owner: String,
-    settings: String,
-    link: String,
-    version: Option<String>,
-    warning: Option<String>,
-}
-
 /// Ends a managed Harness that outlived a killed owner, and all that it started. Returns its pid, if it ran.
 ///
 /// No [`Dsh`](crate::Dsh) may be using the state folder.
 pub async fn end_leftover(launch: &Launch) -> Option<u32> {
-    let mut managed = Managed::new(launch.clone());
-    let pid = managed.first_pid();
+    let mut managed = Managed::new(launch.clone(), Wording::default());
+    let pid = managed.find_running().await;
     managed.end().await;
     pid
 }
 
-/// The link of the Harness that is managed from `state_dir`, by this process or another.
-pub fn stored_link(state_dir: &Path) -> Option<String> {
-    state_dir::read_json::<Record>(&state_dir.join(RECORD)).map(|record| record.link)
-}
-
 #[async_trait]
 impl Source for Managed {
-    fn first_pid(&self) -> Option<u32> {
+    async fn find_running(&mut self) -> Option<u32> {
+        // With no folder there is nothing to adopt, and the first attempt reports any other fault.
+        self.adopt().await.ok()?;
         Some(self.tree.as_ref()?.root()?.pid)
     }
 
-    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
+    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Unavailable> {
         status.lock().state = HarnessState::Starting;
-        self.launch.state_dir = state_dir::create(&self.launch.state_dir)?;
+        self.launch.state_dir = self.launch.blocking(|launch| state_dir::create(&launch.state_dir)).await?;
         if self.tree.is_none() {
-            self.adopt()?;
+            self.adopt().await?;
         }
         if let Some(Record { process, link, version, warning, .. }) = &self.running {
             status.lock().pid = Some(process.pid);
-            if let Ok(link) = Link::parse(link)
+            if let Ok(link) = LoginUrl::parse(link)
                 && let Ok(Ok(opened)) =
-                    timeout(REJOIN_LIMIT, rejoin(*process, &link, &self.launch.plugin())).await
+                    timeout(REJOIN_LIMIT, connect_while_alive(*process, &link, &self.launch.plugin())).await
             {
-                opened.0.version.launched_as(version.as_deref());
+                opened.connection.version.set_printed(version.as_deref());
                 status.lock().warning.clone_from(warning);
                 return Ok(opened);
             }
@@ -121,30 +101,27 @@ impl Source for Managed {
             tree.end().await;
         }
         (self.running, self.child) = (None, None);
-        let _ = fs::remove_file(self.file(RECORD));
+        let _ = tokio::fs::remove_file(self.launch.state_dir.join(record::FILE)).await;
     }
 }
 
 impl Managed {
-    pub fn new(launch: Launch) -> Self {
-        let mut managed = Self { launch, tree: None, running: None, child: None };
-        // With no folder there is nothing to adopt, and the first attempt reports any other fault.
-        let _ = managed.adopt();
-        managed
+    pub fn new(launch: Launch, wording: Wording) -> Self {
+        Self { launch, wording, tree: None, running: None, child: None }
     }
 
-    fn file(&self, name: &str) -> PathBuf {
-        self.launch.state_dir.join(name)
-    }
-
-    /// Takes over what an earlier bridge left, to be used if it was launched as we would launch it.
-    fn adopt(&mut self) -> Result<(), Failure> {
-        let dir = &self.launch.state_dir;
-        let mut tree = dir.canonicalize().and_then(|dir| Tree::of(&dir)).map_err(unwritable(dir))?;
-        let record = state_dir::read_json::<Record>(&self.file(RECORD));
+    /// Takes over what an earlier owner left, to be used if it was launched as we would launch it.
+    async fn adopt(&mut self) -> Result<(), Unavailable> {
+        let (tree, record, settings) = self
+            .launch
+            .blocking(|launch| {
+                (new_tree(launch), Record::read(&launch.state_dir), record::settings_digest(launch))
+            })
+            .await;
+        let mut tree = tree?;
         if let Some(record) = record.filter(|it| it.owner == tree.owner() && it.process.is_alive()) {
             tree.set_root(record.process);
-            if self.settings() == record.settings {
+            if settings == record.settings {
                 tracing::info!(pid = record.process.pid, "found Harness still running");
                 self.running = Some(record);
             } else {
@@ -155,29 +132,14 @@ impl Managed {
         Ok(())
     }
 
-    /// A digest of all that makes one launch differ from another, the provider's key included.
-    fn settings(&self) -> String {
-        let Launch { home, args, install, hidden_env, env: added, .. } = &self.launch;
-        // A key counts the same whether it is inherited or added.
-        let inherited = env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"DEEPSEEK_"));
-        let variables: BTreeMap<_, _> = inherited.chain(added.iter().cloned()).collect();
-        let built = |program: &Path| program.metadata().and_then(|file| file.modified()).ok();
-        let programs =
-            Vec::from_iter(self.launch.candidates().map(|it| (it.canonicalize().ok(), built(&it))));
-        let patch = self.launch.plugin().patch();
-        let home = std::path::absolute(home).ok();
-        let mut hasher = DefaultHasher::new();
-        (programs, install, home, args, hidden_env, variables, patch).hash(&mut hasher);
-        format!("{:016x}", hasher.finish())
-    }
-
-    async fn start(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Failure> {
-        let (launch, log) = (&self.launch, self.file(LOG));
+    async fn start(&mut self, status: &Mutex<HarnessStatus>) -> Result<Opened, Unavailable> {
+        let launch = &self.launch;
         let tree = match &mut self.tree {
             Some(tree) => tree,
-            none => none.insert(Tree::of(&launch.state_dir).map_err(unwritable(&launch.state_dir))?),
+            empty => empty.insert(launch.blocking(new_tree).await?),
         };
-        let Choice { program, version, home, old_home, warning } = launch.choose().await?;
+        let Choice { program, version, home, old_home, warnings } = launch.choose().await?;
+        let warning = self.wording.warnings(&warnings);
         if let Some(warning) = &warning {
             tracing::warn!("{warning}");
         }
@@ -192,78 +154,120 @@ impl Managed {
             }
         };
         if old_home.is_some() {
-            home::record_replacement(launch)?;
+            launch.blocking(home::record_replacement).await?;
         }
-        let read_log = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).into_owned();
-        let failed = |why: &dyn Display| {
-            let fix =
-                format!("see {}, and check harness.command, harness.home and harness.args", log.display());
-            version::start_failure(&program, version.as_deref(), why, &fix)
-        };
-        let last_words = |how: String| failed(&format_args!("{how}: {}", link::last_words(&read_log())));
 
-        let mut command = command(launch, &program, &home, &log)?;
-        std::path::absolute(&home).map_err(|_| failed(&"no home folder is set"))?;
-        let child = tree.spawn(&mut command).map_err(|error| failed(&error))?;
-        let owner = tree.owner().to_owned();
-        let child = self.child.insert(child);
-        let process = child.id().and_then(Identity::of);
-        // From its first moment, since the bridge refuses connections from Harness's descendants.
+        let attempt = StartAttempt { program, version, log: launch.state_dir.join(LOG_FILE) };
+        let (program, dsh_home) = (attempt.program.clone(), home.clone());
+        let mut command = launch.blocking(move |launch| command(launch, &program, &dsh_home)).await?;
+        std::path::absolute(&home).map_err(|_| attempt.failed("no home folder is set"))?;
+        let child = self.child.insert(tree.spawn(&mut command).map_err(|error| attempt.failed(error))?);
+        // The pid is known from the first moment, so that a server can refuse Harness's descendants.
         status.lock().pid = child.id();
 
-        let ready = async {
-            let Some(process) = process else { return std::future::pending().await };
-            let mut refusals = 0;
-            while refusals < LOGIN_TRIES {
-                if let Some(link) = Link::printed_in(&read_log()) {
-                    match rejoin(process, &link, &launch.plugin()).await {
-                        Ok(opened) => return Ok((process, link, opened)),
-                        Err(OpenError::Denied) => refusals += usize::from(process.is_alive()),
-                        // It has exited, which the other branch below reports.
-                        Err(OpenError::Unreachable(_)) => {}
-                        Err(OpenError::TooOld(name)) => {
-                            let fix = "upgrade it, or remove harness.command";
-                            return Err(version::too_old(program.display(), &name, fix));
-                        }
-                        Err(OpenError::PluginFaulty(fault)) => {
-                            return Err(plugin::cannot_confine(program.display(), &fault));
-                        }
-                        Err(OpenError::PluginMissing) => {
-                            return Err(failed(&"it did not load the bridge's plugin"));
-                        }
-                    }
-                }
-                sleep(POLL).await;
-            }
-            Err(failed(&"it refused the login by the link that it printed"))
+        let (process, opened) = attempt.wait_until_ready(child, &launch.plugin()).await?;
+        opened.connection.version.set_printed(attempt.version.as_deref());
+        opened.connection.agents.skip_listing();
+        let (owner, link) = (tree.owner().to_owned(), opened.connection.link.clone());
+        let store = move |launch: &Launch| {
+            let record = Record {
+                process,
+                owner,
+                settings: record::settings_digest(launch),
+                link: link.reveal().into(),
+                version: attempt.version,
+                warning,
+            };
+            state_dir::write_json(&launch.state_dir.join(record::FILE), &record)?;
+            state_dir::write_json(&launch.state_dir.join(ADDRESS_FILE), &link.address())?;
+            Ok::<_, Unavailable>(record)
         };
-        let (process, link, opened) = tokio::select! {
-            ready = timeout(START_LIMIT, ready) => {
-                ready.map_err(|_| last_words(format!("it was not ready in {} s", START_LIMIT.as_secs())))??
-            }
-            exit = child.wait() => {
-                return Err(last_words(exit.map_or("it exited".into(), |exit| format!("it ended with {exit}"))));
-            }
-        };
-        opened.0.version.launched_as(version.as_deref());
-        let record = Record {
-            process,
-            owner,
-            settings: self.settings(),
-            link: link.reveal().into(),
-            version,
-            warning,
-        };
-        state_dir::write_json(&self.file(RECORD), &record)?;
-        state_dir::write_json(&self.file(ADDRESS), &link.address())?;
-        self.running = Some(record);
-        opened.0.agents.none_yet();
+        self.running = Some(launch.blocking(store).await?);
         Ok(opened)
     }
 }
 
+/// One start of a program, with what its errors name.
+struct StartAttempt {
+    program: PathBuf,
+    version: Option<String>,
+    log: PathBuf,
+}
+
+impl StartAttempt {
+    async fn wait_until_ready(
+        &self,
+        child: &mut Child,
+        plugin: &Plugin,
+    ) -> Result<(Identity, Opened), Unavailable> {
+        let process = child.id().and_then(Identity::of);
+        let log_in = async {
+            // A child that has exited already is reported by the wait below.
+            let Some(process) = process else { return std::future::pending().await };
+            Ok((process, self.log_in(process, plugin).await?))
+        };
+        let ending = tokio::select! {
+            logged_in = timeout(START_LIMIT, log_in) => match logged_in {
+                Ok(result) => return result,
+                Err(_) => format!("it was not ready in {} s", START_LIMIT.as_secs()),
+            },
+            exit = child.wait() => exit.map_or("it exited".into(), |exit| format!("it ended with {exit}")),
+        };
+        Err(self.failed(format!("{ending}: {}", output::tail(&self.read_log().await))))
+    }
+
+    /// Logs in by the link that the program prints, once it has done so.
+    async fn log_in(&self, process: Identity, plugin: &Plugin) -> Result<Opened, Unavailable> {
+        let instance = || Instance::Started(self.program.clone());
+        let mut refusals = 0;
+        while refusals < LOGIN_TRIES {
+            if let Some(link) = LoginUrl::printed_in(&self.read_log().await) {
+                match connect_while_alive(process, &link, plugin).await {
+                    Ok(opened) => return Ok(opened),
+                    Err(OpenError::Denied) if process.is_alive() => refusals += 1,
+                    // It has exited, which the caller's wait reports.
+                    Err(OpenError::Denied | OpenError::Unreachable(_)) => {}
+                    Err(OpenError::TooOld(version)) => return Err(version::too_old(instance(), version)),
+                    Err(OpenError::PluginFaulty(fault)) => {
+                        return Err(plugin::cannot_confine(instance(), fault));
+                    }
+                    Err(OpenError::PluginMissing) => {
+                        return Err(self.failed("it did not load the bridge's plugin"));
+                    }
+                }
+            }
+            sleep(POLL).await;
+        }
+        Err(self.failed("it refused the login by the link that it printed"))
+    }
+
+    async fn read_log(&self) -> String {
+        String::from_utf8_lossy(&tokio::fs::read(&self.log).await.unwrap_or_default()).into_owned()
+    }
+
+    fn failed(&self, cause: impl ToString) -> Unavailable {
+        let is_untested = self.version.as_deref().is_some_and(|name| !version::is_tested(name));
+        Unavailable::StartFailed {
+            program: self.program.clone(),
+            version: self.version.clone(),
+            try_version: is_untested.then_some(MINIMUM_VERSION),
+            cause: cause.to_string(),
+            log: self.log.clone(),
+        }
+    }
+}
+
+fn new_tree(launch: &Launch) -> Result<Tree, Unavailable> {
+    let dir = &launch.state_dir;
+    dir.canonicalize().and_then(|dir| Tree::new(&dir)).map_err(unwritable(dir))
+}
+
 /// Connects for as long as the process lives and does not turn us away.
-async fn rejoin(process: Identity, link: &Link, plugin: &Plugin) -> Result<Opened, OpenError> {
+async fn connect_while_alive(
+    process: Identity,
+    link: &LoginUrl,
+    plugin: &Plugin,
+) -> Result<Opened, OpenError> {
     while process.is_alive() {
         match Connection::open(link, None, plugin).await {
             Err(OpenError::Unreachable(cause)) => tracing::debug!(cause, "Harness does not answer yet"),
@@ -276,21 +280,17 @@ async fn rejoin(process: Identity, link: &Link, plugin: &Plugin) -> Result<Opene
 
 /// The port of the last start if it is free, since a browser's login holds for one port; else 0, for any.
 fn port(dir: &Path) -> u16 {
-    let last = state_dir::read_json::<SocketAddr>(&dir.join(ADDRESS));
+    let last = state_dir::read_json::<SocketAddr>(&dir.join(ADDRESS_FILE));
     last.filter(|address| TcpListener::bind(address).is_ok()).map_or(0, |address| address.port())
 }
 
-/// Writes the files that Harness starts with, and gives its command line.
-fn command(
-    launch: &Launch,
-    program: &Path,
-    home: &Path,
-    log: &Path,
-) -> Result<tokio::process::Command, Failure> {
+/// Writes the files that Harness starts with, and gives its command line. Blocks.
+fn command(launch: &Launch, program: &Path, home: &Path) -> Result<Command, Unavailable> {
     let dir = &launch.state_dir;
+    let log = &dir.join(LOG_FILE);
     let patch = launch.plugin().write()?;
 
-    // A file, because a pipe would break when the bridge is killed.
+    // Its output goes to a file, because a pipe would break when this process is killed.
     let _ = fs::rename(log, log.with_extension("log.1"));
     let output =
         File::options().append(true).create_new(true).mode(0o600).open(log).map_err(unwritable(log))?;

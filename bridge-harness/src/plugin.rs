@@ -1,4 +1,4 @@
-//! The bridge's plugin for Harness: its files, the patch that loads it, and its greeting.
+//! The plugin for Harness: its files, the patch that loads it, and its greeting.
 
 use std::{
     fs,
@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::{ErrorCode, Failure, harness::Result};
+use bridge_core::harness::{Instance, Result, Unavailable};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{connection::Api, state_dir, wire};
+use crate::{api::Api, blocking::blocking, state_dir, version::MINIMUM_VERSION, wire};
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../plugin/", $name)))),*] };
@@ -40,7 +40,7 @@ const FOLDER_PREFIX: &str = "plugin-";
 /// Where the plugin finds the tasks' sandboxes.
 #[derive(Clone, Debug, Default, Hash, Serialize)]
 pub struct PluginConfig {
-    /// The program that plays the parts of a sandbox.
+    /// The program that runs a sandbox's helper processes.
     pub program: String,
     /// The folder of all sandboxes' files.
     pub sandboxes: String,
@@ -57,7 +57,7 @@ pub struct Plugin {
 pub(crate) enum Greeting {
     /// It is ours, and has proved its hooks. It reads these files for every agent.
     Ready(Vec<PathBuf>),
-    /// There is none, or it is another bridge's or another release's.
+    /// There is none, or it is another client's or another release's.
     Missing,
     /// It cannot confine this Harness, for this reason.
     Faulty(String),
@@ -80,8 +80,8 @@ impl Plugin {
         format!("dsh web --patch {}", shlex::try_quote(&patch).unwrap_or_default())
     }
 
-    /// Writes the plugin and the patch that loads it, and returns the patch.
-    pub fn write(&self) -> std::result::Result<PathBuf, Failure> {
+    /// Writes the plugin and the patch that loads it, and returns the patch. Blocks.
+    pub fn write(&self) -> std::result::Result<PathBuf, Unavailable> {
         let (state_dir, folder) = (state_dir::create(&self.state_dir)?, state_dir::create(&self.folder())?);
         let sources = SOURCES.map(|(name, text)| (folder.join(name), text));
         for (file, text) in sources.into_iter().chain([(self.patch_file(), &*self.patch())]) {
@@ -137,7 +137,9 @@ impl Plugin {
             Err(error) if wire::has_code(&error, wire::UNKNOWN_METHOD) => return Ok(Greeting::Missing),
             reply => reply?,
         };
-        Ok(if !self.folder().canonicalize().is_ok_and(|folder| hello.plugin.starts_with(folder)) {
+        let plugin = self.clone();
+        let folder = blocking(move || plugin.folder().canonicalize()).await;
+        Ok(if !folder.is_ok_and(|folder| hello.plugin.starts_with(folder)) {
             Greeting::Missing
         } else if hello.faults.is_empty() {
             Greeting::Ready(hello.agent_files)
@@ -147,8 +149,6 @@ impl Plugin {
     }
 }
 
-/// The refusal of a Harness whose plugin names a fault.
-pub(crate) fn cannot_confine(harness: impl std::fmt::Display, fault: &str) -> Failure {
-    let fix = format!("use Harness {}, or upgrade the bridge", crate::version::MINIMUM_VERSION);
-    Failure::new(ErrorCode::PluginNeeded, "cannot confine the agents of Harness", harness, fault, fix)
+pub(crate) fn cannot_confine(instance: Instance, fault: String) -> Unavailable {
+    Unavailable::CannotConfine { instance, fault, tested: MINIMUM_VERSION }
 }

@@ -15,10 +15,12 @@ use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 use tokio::{process::Command, time::sleep};
 
+use crate::blocking::blocking;
+
 /// Marks all that we start, so that it can be found when its parent has crashed. Harness passes it on
 /// to commands, as it would not if the name began with `DSH_`.
 const OWNER: &str = "HERMES_DSH_BRIDGE_OWNER";
-/// How long Harness gets to save its sessions, and then how long the killed get to go.
+/// How long Harness gets to save its sessions, and then how long killed processes get to exit.
 const GRACE: Duration = Duration::from_secs(5);
 pub(crate) const POLL: Duration = Duration::from_millis(20);
 
@@ -55,7 +57,7 @@ impl Identity {
     }
 }
 
-/// The processes that were started from one state folder, by this bridge or an earlier one. Dropping it
+/// The processes that were started from one state folder, by this process or an earlier one. Dropping it
 /// kills them.
 pub(crate) struct Tree {
     owner: String,
@@ -64,8 +66,9 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    pub fn of(state_dir: &Path) -> io::Result<Self> {
-        // Not the path alone: a container, whose processes we may see, can have the same one.
+    /// Blocks.
+    pub fn new(state_dir: &Path) -> io::Result<Self> {
+        // The path alone is not unique: a container, whose processes we may see, can have the same one.
         let folder = state_dir.metadata()?;
         let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
         let owner = format!("{}:{}:{}:{}", boot.trim(), folder.dev(), folder.ino(), state_dir.display());
@@ -105,18 +108,23 @@ impl Tree {
     pub async fn end(&mut self) {
         if let Some(root) = self.root {
             // Once the root is gone, nothing ties an unmarked process to it.
-            self.gather();
+            self.refresh().await;
             root.signal(Signal::TERM);
             root.signal(Signal::CONT);
             let since = Instant::now();
             while root.is_alive() && since.elapsed() < GRACE {
-                self.gather();
+                self.refresh().await;
                 sleep(POLL).await;
             }
             self.root = None;
         }
         let since = Instant::now();
-        while self.kill() {
+        loop {
+            let (owner, known) = (self.owner.clone(), self.members.clone());
+            self.members = blocking(move || kill_members(&owner, &known)).await;
+            if self.members.is_empty() {
+                return;
+            }
             if since.elapsed() > GRACE {
                 let pids: Vec<_> = self.members.iter().map(|member| member.pid).collect();
                 return tracing::warn!(?pids, "cannot end some processes that Harness started");
@@ -125,48 +133,51 @@ impl Tree {
         }
     }
 
-    /// Returns whether there was anything to kill.
-    fn kill(&mut self) -> bool {
-        self.gather();
-        self.members.iter().for_each(|member| member.signal(Signal::KILL));
-        !self.members.is_empty()
-    }
-
-    /// Brings `members` up to date: those still alive, the marked, and all their descendants.
-    fn gather(&mut self) {
-        let mut outsiders = Vec::new();
-        let known = std::mem::take(&mut self.members);
-        for process in procfs::process::all_processes().into_iter().flatten().flatten() {
-            let Ok(stat) = process.stat() else { continue };
-            let Some(identity) = Identity::living(&stat).filter(|it| it.pid != std::process::id()) else {
-                continue;
-            };
-            if known.contains(&identity) || self.has_marked(&process) {
-                self.members.insert(identity);
-            } else {
-                outsiders.push((identity, stat.ppid.unsigned_abs()));
-            }
-        }
-        let mut parents: Vec<u32> = self.members.iter().map(|member| member.pid).collect();
-        while let Some(pid) = parents.pop() {
-            for (child, _) in outsiders.extract_if(.., |(_, parent)| *parent == pid) {
-                self.members.insert(child);
-                parents.push(child.pid);
-            }
-        }
-    }
-
-    fn has_marked(&self, process: &Process) -> bool {
-        process
-            .environ()
-            .is_ok_and(|env| env.get(OsStr::new(OWNER)).is_some_and(|owner| *owner == *self.owner))
+    async fn refresh(&mut self) {
+        let (owner, known) = (self.owner.clone(), self.members.clone());
+        self.members = blocking(move || find_members(&owner, &known)).await;
     }
 }
 
 impl Drop for Tree {
     fn drop(&mut self) {
         if !self.members.is_empty() {
-            self.kill();
+            kill_members(&self.owner, &self.members);
         }
     }
+}
+
+/// Kills what [`find_members`] finds, and returns that.
+fn kill_members(owner: &str, known: &HashSet<Identity>) -> HashSet<Identity> {
+    let members = find_members(owner, known);
+    members.iter().for_each(|member| member.signal(Signal::KILL));
+    members
+}
+
+/// The `known` processes that still live, those marked as `owner`'s, and all their descendants. Walks `/proc`.
+fn find_members(owner: &str, known: &HashSet<Identity>) -> HashSet<Identity> {
+    let (mut members, mut outsiders) = (HashSet::new(), Vec::new());
+    for process in procfs::process::all_processes().into_iter().flatten().flatten() {
+        let Ok(stat) = process.stat() else { continue };
+        let Some(identity) = Identity::living(&stat).filter(|it| it.pid != std::process::id()) else {
+            continue;
+        };
+        if known.contains(&identity) || is_marked(&process, owner) {
+            members.insert(identity);
+        } else {
+            outsiders.push((identity, stat.ppid.unsigned_abs()));
+        }
+    }
+    let mut parents: Vec<u32> = members.iter().map(|member| member.pid).collect();
+    while let Some(pid) = parents.pop() {
+        for (child, _) in outsiders.extract_if(.., |(_, parent)| *parent == pid) {
+            members.insert(child);
+            parents.push(child.pid);
+        }
+    }
+    members
+}
+
+fn is_marked(process: &Process, owner: &str) -> bool {
+    process.environ().is_ok_and(|env| env.get(OsStr::new(OWNER)).is_some_and(|mark| mark == owner))
 }

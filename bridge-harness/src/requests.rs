@@ -11,7 +11,7 @@ use serde_json::{Value, json, value::RawValue};
 use crate::connection::Connection;
 
 #[derive(Default)]
-pub(crate) struct Requests(Mutex<Inner>);
+pub(crate) struct PendingRequests(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
@@ -34,7 +34,7 @@ struct Item<'a> {
     args: Vec<&'a RawValue>,
 }
 
-impl Requests {
+impl PendingRequests {
     pub fn subscribe(&self) -> mpsc::UnboundedReceiver<RequestEvent> {
         let (sender, receiver) = mpsc::unbounded();
         let mut inner = self.0.lock();
@@ -55,7 +55,7 @@ impl Requests {
         match item.kind.as_str() {
             "emit" => connection.agents.observe(&item.event, &item.args),
             "cancel" => self.publish(RequestEvent::Closed(item.event_id)),
-            "waterfall" => match item.request.and_then(|request| ask(&item.event, request)) {
+            "waterfall" => match item.request.and_then(|request| decode_ask(&item.event, request)) {
                 Some(ask) => {
                     let request = Request { id: item.event_id, session: item.agent_id.into(), ask };
                     self.publish(RequestEvent::Opened(request));
@@ -64,7 +64,7 @@ impl Requests {
                 None => {
                     tracing::warn!(event = item.event, "abstained from a request of an unknown kind");
                     let (connection, id) = (connection.clone(), item.event_id);
-                    tokio::spawn(async move { connection.settle(&id, json!({"kind": "next"})).await });
+                    tokio::spawn(async move { connection.answer(&id, json!({"kind": "next"})).await });
                 }
             },
             _ => {}
@@ -77,6 +77,7 @@ impl Requests {
             RequestEvent::Opened(request) => inner.pending.push(request.clone()),
             RequestEvent::Closed(id) => inner.pending.retain(|request| request.id != *id),
             RequestEvent::Reset => inner.pending.clear(),
+            _ => {}
         }
         inner.subscribers.retain(|subscriber| subscriber.unbounded_send(event.clone()).is_ok());
     }
@@ -92,7 +93,7 @@ impl Requests {
     }
 }
 
-fn ask(event: &str, request: &RawValue) -> Option<Ask> {
+fn decode_ask(event: &str, request: &RawValue) -> Option<Ask> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Approval {
@@ -116,7 +117,7 @@ fn ask(event: &str, request: &RawValue) -> Option<Ask> {
     }
 }
 
-pub(crate) fn outcome(answer: &Answer) -> Value {
+pub(crate) fn encode_answer(answer: &Answer) -> Value {
     match answer {
         Answer::AllowOnce => json!({"kind": "result", "value": "allowed-once"}),
         Answer::Reject => json!({"kind": "result", "value": "rejected"}),

@@ -17,7 +17,7 @@ use tokio_tungstenite::{
 };
 
 use crate::{
-    link::Link,
+    login_url::LoginUrl,
     wire::{self, RemoteError},
 };
 
@@ -51,7 +51,7 @@ pub(crate) struct Socket {
     next_id: AtomicU64,
 }
 
-/// Moves the frames. Dropping it ends every stream.
+/// Reads and writes the socket. Dropping it ends every stream.
 pub(crate) struct Pump {
     socket: WebSocketStream<MaybeTlsStream<TcpStream>>,
     commands: mpsc::UnboundedReceiver<Command>,
@@ -69,7 +69,7 @@ pub(crate) struct Stream {
 }
 
 /// Connects, and subscribes to `$events`.
-pub(crate) async fn connect(link: &Link, cookie: HeaderValue) -> tungstenite::Result<(Socket, Pump)> {
+pub(crate) async fn connect(link: &LoginUrl, cookie: HeaderValue) -> tungstenite::Result<(Socket, Pump)> {
     let mut request = format!("{link}/api/remote.mux").replacen("http", "ws", 1).into_client_request()?;
     request.headers_mut().insert("cookie", cookie);
     let unlimited = WebSocketConfig::default().max_message_size(None).max_frame_size(None);
@@ -105,7 +105,7 @@ impl Pump {
         let mut pinged = false;
         loop {
             let reply = tokio::select! {
-                Some(command) = self.commands.recv() => self.obey(command),
+                Some(command) = self.commands.recv() => self.frame_for(command),
                 message = timeout(SILENCE, self.socket.next()) => match message {
                     Err(_) if pinged => return Err("it stopped answering".into()),
                     Err(_) => {
@@ -129,7 +129,8 @@ impl Pump {
         }
     }
 
-    fn obey(&mut self, command: Command) -> Option<Message> {
+    /// Opens or closes a stream here, and returns the frame that tells Harness.
+    fn frame_for(&mut self, command: Command) -> Option<Message> {
         match command {
             Command::Open { id, frame, items } => {
                 self.streams.insert(id, items);
@@ -150,7 +151,7 @@ impl Pump {
         };
         match (kind, stream_id) {
             ("item", EVENTS) => return Ok(value.map(ToOwned::to_owned)),
-            ("error" | "end", EVENTS) => return Err(error.of("$events", None).to_string()),
+            ("error" | "end", EVENTS) => return Err(error.into_error("$events", None).to_string()),
             ("item", _) => {
                 if let (Some(stream), Some(value)) = (self.streams.get(stream_id), value) {
                     let _ = stream.send(Ok(value.to_owned()));
@@ -167,14 +168,14 @@ impl Pump {
 impl Stream {
     pub async fn next(&mut self) -> Result<Box<RawValue>> {
         match self.items.recv().await {
-            Some(item) => item.map_err(|error| error.of(self.endpoint, self.session.as_deref())),
+            Some(item) => item.map_err(|error| error.into_error(self.endpoint, self.session.as_deref())),
             None => Err(HarnessError::Disconnected(format!("{} ended", self.endpoint))),
         }
     }
 
     /// The item that a stream opens with, which is due at once.
     pub async fn first(&mut self) -> Result<Box<RawValue>> {
-        let item = timeout(crate::connection::CALL_LIMIT, self.next()).await;
+        let item = timeout(wire::CALL_LIMIT, self.next()).await;
         item.unwrap_or_else(|_| Err(HarnessError::Disconnected(format!("{} timed out", self.endpoint))))
     }
 }

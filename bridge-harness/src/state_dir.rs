@@ -1,4 +1,4 @@
-//! The private folder that holds what must outlast the bridge.
+//! The private folder that holds what must outlast this process. Every function here blocks.
 
 use std::{
     fs::{self, DirBuilder, Permissions},
@@ -7,11 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::{ErrorCode, Failure};
+use bridge_core::harness::Unavailable;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// Makes the folder, for its owner alone, and returns its real path.
-pub(crate) fn create(dir: &Path) -> Result<PathBuf, Failure> {
+pub(crate) fn create(dir: &Path) -> Result<PathBuf, Unavailable> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -22,7 +22,7 @@ pub(crate) fn create(dir: &Path) -> Result<PathBuf, Failure> {
 }
 
 /// Replaces a file in one step, with mode 0600.
-pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), Failure> {
+pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), Unavailable> {
     let replace = || {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
         file.write_all(content)?;
@@ -32,7 +32,7 @@ pub(crate) fn write(path: &Path, content: &[u8]) -> Result<(), Failure> {
     replace().map_err(unwritable(path))
 }
 
-pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Failure> {
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Unavailable> {
     write(path, &serde_json::to_vec(value).map_err(io::Error::from).map_err(unwritable(path))?)
 }
 
@@ -41,9 +41,6 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
-pub(crate) fn unwritable(path: &Path) -> impl Fn(io::Error) -> Failure {
-    move |error| {
-        let fix = "make it writable, or set stateDir to another folder";
-        Failure::new(ErrorCode::HarnessStateDir, "cannot write", path.display(), error, fix)
-    }
+pub(crate) fn unwritable(path: &Path) -> impl Fn(io::Error) -> Unavailable {
+    move |error| Unavailable::Unwritable { path: path.to_owned(), cause: error.to_string() }
 }

@@ -5,11 +5,10 @@ use std::{
     time::Duration,
 };
 
-use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bridge_core::{
-    ErrorCode, Failure, HarnessError,
-    harness::{HarnessMode, HarnessState, HarnessStatus, RequestEvent, Result},
+    HarnessError,
+    harness::{HarnessMode, HarnessState, HarnessStatus, RequestEvent, Result, Unavailable, Wording},
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -21,16 +20,14 @@ use tokio::{
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Connect,
-    attached::{self, Attached},
-    connection::{Connection, Opened, Sent},
-    managed::Managed,
-    plugin::Plugin,
-    requests::Requests,
+    api::Sent,
+    connection::{Connection, Opened},
+    requests::PendingRequests,
+    source::Source,
 };
 
 /// How long a call waits for an attached Harness that was there before, and may be restarting.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RESTART_LIMIT: Duration = Duration::from_secs(30);
 /// A connection that lasts this long resets the backoff.
 const STABLE: Duration = Duration::from_secs(10);
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
@@ -38,72 +35,59 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(5))
     .without_max_times();
 
-/// Where connections come from.
-#[async_trait]
-pub(crate) trait Source: Send {
-    /// The process of a Harness that ran before the first attempt.
-    fn first_pid(&self) -> Option<u32>;
+/// A call that waits for a connection.
+type Waiter = oneshot::Sender<std::result::Result<Arc<Connection>, Unavailable>>;
 
-    /// One attempt, which may be dropped at any point.
-    async fn connect(&mut self, status: &Mutex<HarnessStatus>) -> std::result::Result<Opened, Failure>;
-
-    /// Releases all that the attempts have started.
-    async fn end(&mut self) {}
-}
-
-type Waiter = oneshot::Sender<std::result::Result<Arc<Connection>, Failure>>;
-
-struct Shared {
+/// What the task and its handle both see.
+struct State {
     status: Mutex<HarnessStatus>,
     /// The newest connection, lost or not.
     latest: Mutex<Option<Arc<Connection>>>,
-    requests: Requests,
+    requests: PendingRequests,
+    wording: Wording,
 }
 
 /// Stops the task when dropped.
 pub(crate) struct Supervisor {
-    shared: Arc<Shared>,
+    state: Arc<State>,
     waiters: mpsc::UnboundedSender<Waiter>,
     stop: DropGuard,
     stopped: CancellationToken,
 }
 
 impl Supervisor {
-    pub fn start(connect: Connect) -> Self {
-        let (mode, mut source): (_, Box<dyn Source>) = match connect {
-            Connect::Managed(launch) => (HarnessMode::Managed, Box::new(Managed::new(launch))),
-            Connect::Attached { link, state_dir, plugin } => {
-                let plugin = Plugin::new(&state_dir, &plugin);
-                (HarnessMode::Attached, Box::new(Attached { link, state_dir, plugin }))
-            }
-        };
+    pub async fn start(mode: HarnessMode, mut source: impl Source + 'static, wording: Wording) -> Self {
         let status = HarnessStatus {
             state: HarnessState::Starting,
             version: None,
             mode,
-            pid: source.first_pid(),
+            pid: source.find_running().await,
             error: None,
             warning: None,
         };
-        let shared =
-            Arc::new(Shared { status: status.into(), latest: None.into(), requests: Requests::default() });
+        let state = Arc::new(State {
+            status: status.into(),
+            latest: None.into(),
+            requests: PendingRequests::default(),
+            wording,
+        });
         let (sender, waiters) = mpsc::unbounded_channel();
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let supervisor = Self {
-            shared: shared.clone(),
+            state: state.clone(),
             waiters: sender,
             stop: stop.clone().drop_guard(),
             stopped: stopped.clone(),
         };
         tokio::spawn(async move {
             let _stopped = stopped.drop_guard();
-            stop.run_until_cancelled(shared.supervise(&mut *source, waiters)).await;
-            *shared.latest.lock() = None;
-            shared.requests.close();
+            stop.run_until_cancelled(state.supervise(&mut source, waiters)).await;
+            *state.latest.lock() = None;
+            state.requests.close();
             source.end().await;
             drop(source);
-            shared.status.lock().pid = None;
-            shared.went_down(&stopped_failure());
+            state.status.lock().pid = None;
+            state.went_down(&Unavailable::Stopped);
         });
         supervisor
     }
@@ -114,15 +98,15 @@ impl Supervisor {
     }
 
     pub fn status(&self) -> HarnessStatus {
-        self.shared.status.lock().clone()
+        self.state.status.lock().clone()
     }
 
-    pub fn requests(&self) -> &Requests {
-        &self.shared.requests
+    pub fn requests(&self) -> &PendingRequests {
+        &self.state.requests
     }
 
     pub fn current(&self) -> Option<Arc<Connection>> {
-        self.shared.latest.lock().clone().filter(|connection| !connection.api.lost.is_cancelled())
+        self.state.latest.lock().clone().filter(|connection| !connection.api.lost.is_cancelled())
     }
 
     /// The connection, once there is one.
@@ -134,12 +118,12 @@ impl Supervisor {
         loop {
             let (waiter, attempt) = oneshot::channel();
             let _ = self.waiters.send(waiter);
-            match attempt.await.unwrap_or_else(|_| Err(stopped_failure())) {
-                Err(failure)
-                    if failure.code == attached::UNREACHABLE
-                        && self.shared.latest.lock().is_some()
-                        && since.elapsed() < PATIENCE => {}
-                attempt => return attempt.map_err(HarnessError::Unavailable),
+            let attempt = attempt.await.unwrap_or(Err(Unavailable::Stopped));
+            let may_be_restarting = matches!(attempt, Err(Unavailable::Unreachable { .. }))
+                && self.state.latest.lock().is_some()
+                && since.elapsed() < RESTART_LIMIT;
+            if !may_be_restarting {
+                return Ok(attempt?);
             }
             sleep(Duration::from_millis(250)).await;
         }
@@ -147,39 +131,39 @@ impl Supervisor {
 
     /// Makes a unary call, at most once.
     pub async fn call<T: DeserializeOwned>(&self, method: &str, args: &Value) -> Result<T> {
-        let it = self.connection().await?;
-        if let Sent::Done(result) = it.api.send(method, args).await {
-            return result.map_err(|error| it.version.explain(error));
+        let connection = self.connection().await?;
+        if let Sent::Done(result) = connection.api.send(method, args).await {
+            return result.map_err(|error| connection.version.explain(error));
         }
-        let it = self.connection().await?;
-        it.api.call(method, args).await.map_err(|error| it.version.explain(error))
+        let connection = self.connection().await?;
+        connection.api.call(method, args).await.map_err(|error| connection.version.explain(error))
     }
 
-    /// Runs what does no harm twice, and again if the connection turns out to have been dead.
-    pub async fn repeatable<T, F>(&self, run: impl Fn(Arc<Connection>) -> F) -> Result<T>
+    /// Runs a call that is safe to repeat, and runs it again if the connection turns out to have been dead.
+    pub async fn call_with_retry<T, F>(&self, run: impl Fn(Arc<Connection>) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let it = self.connection().await?;
-        match run(it.clone()).await {
+        let connection = self.connection().await?;
+        match run(connection.clone()).await {
             Err(HarnessError::Disconnected(_)) => {}
-            result => return result.map_err(|error| it.version.explain(error)),
+            result => return result.map_err(|error| connection.version.explain(error)),
         }
-        let it = self.connection().await?;
-        run(it.clone()).await.map_err(|error| it.version.explain(error))
+        let connection = self.connection().await?;
+        run(connection.clone()).await.map_err(|error| connection.version.explain(error))
     }
 }
 
-impl Shared {
+impl State {
     async fn supervise(&self, source: &mut dyn Source, mut waiters: mpsc::UnboundedReceiver<Waiter>) {
         let attached = self.status.lock().mode == HarnessMode::Attached;
         let mut pauses = BACKOFF.build();
-        let mut asked: Option<Waiter> = None;
+        let mut waiting: Option<Waiter> = None;
         loop {
             match source.connect(&self.status).await {
                 Ok(opened) => {
-                    let (since, connection) = (Instant::now(), opened.0.clone());
-                    asked = self.serve(opened, asked, &mut waiters).await;
+                    let (since, connection) = (Instant::now(), opened.connection.clone());
+                    waiting = self.serve(opened, waiting, &mut waiters).await;
                     if connection.retired.load(Ordering::SeqCst) {
                         source.end().await;
                         continue;
@@ -191,15 +175,15 @@ impl Shared {
                     tracing::info!("trying Harness again in {} ms", pause.as_millis());
                     sleep(pause).await;
                 }
-                Err(failure) => {
-                    if self.went_down(&failure) {
-                        tracing::error!("{failure}");
+                Err(cause) => {
+                    if let Some(text) = self.went_down(&cause) {
+                        tracing::error!("{text}");
                     }
-                    for waiter in asked.into_iter().chain(std::iter::from_fn(|| waiters.try_recv().ok())) {
-                        let _ = waiter.send(Err(failure.clone()));
+                    for waiter in waiting.into_iter().chain(std::iter::from_fn(|| waiters.try_recv().ok())) {
+                        let _ = waiter.send(Err(cause.clone()));
                     }
                     // A start that failed would fail again, so only a call makes it worth another try.
-                    asked = tokio::select! {
+                    waiting = tokio::select! {
                         waiter = waiters.recv() => waiter,
                         () = sleep(pauses.next().unwrap_or_default()), if attached => None,
                     };
@@ -211,8 +195,8 @@ impl Shared {
     /// Runs a connection until it is lost. Returns a waiter that came too late for it.
     async fn serve(
         &self,
-        (connection, mut pump): Opened,
-        mut asked: Option<Waiter>,
+        Opened { connection, mut pump }: Opened,
+        mut waiting: Option<Waiter>,
         waiters: &mut mpsc::UnboundedReceiver<Waiter>,
     ) -> Option<Waiter> {
         let lost = &connection.api.lost;
@@ -225,23 +209,23 @@ impl Shared {
             }
         };
         let hand_out = async {
-            // Beside the reading, since a long listing must not delay the pongs.
-            if let Err(error) = connection.agents.complete(&connection.api).await {
+            // This runs beside the reading, since a long listing must not delay the pongs.
+            if let Err(error) = connection.agents.list_once(&connection.api).await {
                 tracing::warn!(%error, "cannot count the agents that Harness holds");
             }
             self.came_up(&connection);
             while !lost.is_cancelled() {
-                if let Some(waiter) = asked.take() {
+                if let Some(waiter) = waiting.take() {
                     let _ = waiter.send(Ok(connection.clone()));
                 }
-                asked = lost.run_until_cancelled(waiters.recv()).await.flatten();
+                waiting = lost.run_until_cancelled(waiters.recv()).await.flatten();
             }
         };
         let cause = tokio::select! {
             cause = read => cause,
             () = hand_out => "a call did not get through".into(),
         };
-        // Before the streams end, so that whoever sees that waits for the next connection.
+        // This comes before the streams end, so that whoever sees them end waits for the next connection.
         lost.cancel();
         self.status.lock().state = HarnessState::Starting;
         self.requests.publish(RequestEvent::Reset);
@@ -250,7 +234,7 @@ impl Shared {
         } else {
             tracing::warn!(cause, "lost the connection to Harness");
         }
-        asked
+        waiting
     }
 
     fn came_up(&self, connection: &Arc<Connection>) {
@@ -260,20 +244,12 @@ impl Shared {
         (status.state, status.version, status.error) = (HarnessState::Ready, connection.version.name(), None);
     }
 
-    /// Returns whether the cause is news.
-    fn went_down(&self, failure: &Failure) -> bool {
+    /// Returns the text of the cause, unless the status had it already.
+    fn went_down(&self, cause: &Unavailable) -> Option<String> {
+        let text = (self.wording.unavailable)(cause);
         let mut status = self.status.lock();
         status.state = HarnessState::Down;
-        status.error.replace(failure.error.clone()).as_ref() != Some(&failure.error)
+        let previous = status.error.replace(text.clone());
+        (previous.as_ref() != Some(&text)).then_some(text)
     }
-}
-
-fn stopped_failure() -> Failure {
-    Failure::new(
-        ErrorCode::HarnessStopped,
-        "not connected",
-        "Harness",
-        "the bridge was stopped",
-        "start it again",
-    )
 }

@@ -2,32 +2,35 @@
 
 use std::{collections::HashMap, path::Path};
 
-use bridge_core::{HarnessError, SessionId, harness::Result};
+use bridge_core::{SessionId, harness::Result};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{connection::Connection, state_dir};
-
-const TOOL_NAMES: &str = "bridge.toolNames";
+use crate::{api::Api, blocking::blocking, state_dir};
 
 /// The names of each preset's tools. Locked while they are fetched, so that two callers make one session.
-pub(crate) type ToolNames = tokio::sync::Mutex<HashMap<String, Vec<String>>>;
+#[derive(Default)]
+pub(crate) struct ToolNames(tokio::sync::Mutex<HashMap<String, Vec<String>>>);
 
-pub(crate) async fn tool_names(it: &Connection, dir: &Path, preset: &str) -> Result<Vec<String>> {
-    let mut known = it.tool_names.lock().await;
-    if let Some(names) = known.get(preset) {
-        return Ok(names.clone());
+impl ToolNames {
+    pub async fn get(&self, api: &Api, state_dir: &Path, preset: &str) -> Result<Vec<String>> {
+        let mut known = self.0.lock().await;
+        if let Some(names) = known.get(preset) {
+            return Ok(names.clone());
+        }
+        let session = blank_session(api, state_dir, preset).await?;
+        let names: Vec<String> =
+            api.call("bridge.toolNames", &json!({"request": {"sessionId": session}})).await?;
+        known.insert(preset.to_owned(), names.clone());
+        Ok(names)
     }
-    let session = blank_session(it, dir, preset).await?;
-    let names: Vec<String> = it.api.call(TOOL_NAMES, &json!({"request": {"sessionId": session}})).await?;
-    known.insert(preset.to_owned(), names.clone());
-    Ok(names)
 }
 
 /// Harness stores even a blank session, so the same one serves after every restart if it can.
-async fn blank_session(it: &Connection, dir: &Path, preset: &str) -> Result<SessionId> {
-    let cwd = state_dir::create(&dir.join("cwd")).map_err(HarnessError::Unavailable)?;
-    let create = async |request| it.api.call::<Created>("session/create", &json!({"request": request})).await;
+async fn blank_session(api: &Api, dir: &Path, preset: &str) -> Result<SessionId> {
+    let cwd = dir.join("cwd");
+    let cwd = blocking(move || state_dir::create(&cwd)).await?;
+    let create = async |request| api.call::<Created>("session/create", &json!({"request": request})).await;
     let anonymous = json!({"cwd": cwd.to_string_lossy(), "agentPreset": preset});
     let mut named = anonymous.clone();
     named["sessionId"] = format!("session-bridge-tools-{preset}").into();

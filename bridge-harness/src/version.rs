@@ -1,18 +1,19 @@
 //! Harness's version: finding it out, and judging it.
 
-use std::{fmt::Display, path::Path, process::Stdio, sync::OnceLock, time::Duration};
+use std::sync::OnceLock;
 
-use bridge_core::{ErrorCode, Failure, HarnessError, harness::Result};
+use bridge_core::{
+    HarnessError,
+    harness::{Instance, Result, Unavailable},
+};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
-use tokio::time::timeout;
 
-use crate::{Launch, connection::Api, process::Tree, wire};
+use crate::{api::Api, wire};
 
 /// The oldest release of Harness that is run, and the one that this crate is tested against. Its release
 /// candidates count. Later releases are tried.
 pub const MINIMUM_VERSION: &str = "0.2.1";
-const ASK_LIMIT: Duration = Duration::from_secs(30);
 
 /// Whether a version, as Harness spells it, is of the release that this crate is tested against.
 pub fn is_tested(version: &str) -> bool {
@@ -30,19 +31,15 @@ fn release(version: &str) -> &str {
     version.split(['-', '+']).next().unwrap_or(version)
 }
 
-/// The refusal of the Harness at `place`, a program or a link.
-pub(crate) fn too_old(place: impl Display, version: &str, fix: impl Display) -> Failure {
-    let why = format_args!("it is version {version}, and the bridge needs {MINIMUM_VERSION} or later");
-    Failure::new(ErrorCode::HarnessTooOld, "cannot use Harness", place, why, fix)
+pub(crate) fn too_old(instance: Instance, version: String) -> Unavailable {
+    Unavailable::TooOld { instance, version, needed: MINIMUM_VERSION }
 }
 
-fn untested_step() -> String {
-    format!("this version is untested, so try {MINIMUM_VERSION}")
-}
-
-/// What a connected Harness is.
+/// The version of a connected Harness.
 pub(crate) struct Version {
-    told: Option<String>,
+    /// What its API says.
+    reported: Option<String>,
+    /// What `dsh --version` printed, which is more exact.
     printed: OnceLock<String>,
 }
 
@@ -53,7 +50,7 @@ impl Version {
             name: String,
             version: Option<String>,
         }
-        let told = match api.call::<Vec<Bundle>>("pluginManager/listBundles", &json!({})).await {
+        let reported = match api.call::<Vec<Bundle>>("pluginManager/listBundles", &json!({})).await {
             Ok(bundles) => {
                 let base = bundles.into_iter().find(|bundle| bundle.name == "@deepseek-ai/dsh-base");
                 base.and_then(|bundle| bundle.version)
@@ -65,18 +62,17 @@ impl Version {
             }
             Err(error) => return Err(error),
         };
-        Ok(Self { told, printed: OnceLock::new() })
+        Ok(Self { reported, printed: OnceLock::new() })
     }
 
-    /// Takes the name that the program printed.
-    pub fn launched_as(&self, printed: Option<&str>) {
+    pub fn set_printed(&self, printed: Option<&str>) {
         if let Some(name) = printed {
             self.printed.get_or_init(|| name.into());
         }
     }
 
     pub fn name(&self) -> Option<String> {
-        self.printed.get().or(self.told.as_ref()).cloned()
+        self.printed.get().or(self.reported.as_ref()).cloned()
     }
 
     /// Names an untested version in an error that it may be the cause of.
@@ -85,54 +81,20 @@ impl Version {
             && let HarnessError::Refused { message, .. } | HarnessError::Disconnected(message) = &mut error
         {
             // In front, since long messages are cut.
-            *message = format!("[Harness {name}: {}] {message}", untested_step());
+            *message =
+                format!("[Harness {name}: this version is untested, so try {MINIMUM_VERSION}] {message}");
         }
         error
     }
 }
 
-/// What `program --version` prints, if that is a version of Harness.
-pub(crate) async fn ask(launch: &Launch, program: &Path) -> std::result::Result<Option<String>, Failure> {
-    // A wheel tells its version only if it has a home, and an unknown program must not get the user's.
-    let no_folder = |error| {
-        let fix = "set TMPDIR to a folder that can be written";
-        Failure::new(
-            ErrorCode::NoTempFolder,
-            "cannot make a temporary folder for",
-            program.display(),
-            error,
-            fix,
-        )
-    };
-    let home = tempfile::tempdir().map_err(no_folder)?;
-    let mut tree = Tree::of(home.path()).map_err(no_folder)?;
-    let mut dsh = launch.dsh(program, home.path());
-    dsh.arg("--version").stdout(Stdio::piped()).stderr(Stdio::null());
-    let Ok(child) = tree.spawn(&mut dsh) else { return Ok(None) };
-    Ok(match timeout(ASK_LIMIT, child.wait_with_output()).await {
-        Ok(Ok(output)) if output.status.success() => printed_in(&String::from_utf8_lossy(&output.stdout)),
-        _ => None,
-    })
-}
-
 /// Harness prints its version on a line of its own. A number among other words is another program's.
-fn printed_in(output: &str) -> Option<String> {
+pub(crate) fn printed_in(output: &str) -> Option<String> {
     let mut lines = output.lines().map(|line| line.trim().trim_start_matches("dsh ").trim_start_matches('v'));
     let is_version = |line: &&str| {
         line.contains('.') && release(line).split('.').all(|number| number.parse::<u32>().is_ok())
     };
     lines.rfind(is_version).map(Into::into)
-}
-
-/// The failure of a start, which names the version that the program printed.
-pub(crate) fn start_failure(program: &Path, printed: Option<&str>, why: impl Display, fix: &str) -> Failure {
-    let fix = match printed {
-        Some(name) if !is_tested(name) => format!("{fix}; {}", untested_step()),
-        _ => fix.to_owned(),
-    };
-    let version = printed.map(|name| format!(", version {name}")).unwrap_or_default();
-    let value = format!("{}{version}", program.display());
-    Failure::new(ErrorCode::HarnessStartFailed, "Harness did not start", value, why, fix)
 }
 
 #[cfg(test)]

@@ -1,9 +1,13 @@
 //! What unary calls and streams have in common.
 
+use std::time::Duration;
+
 use bridge_core::{HarnessError, harness::Result};
 use serde::Deserialize;
 use serde_json::Value;
 
+/// The longest wait for a reply. Loading a large session is the slowest call.
+pub(crate) const CALL_LIMIT: Duration = Duration::from_secs(120);
 /// The code of a call that this Harness does not have.
 pub(crate) const UNKNOWN_METHOD: &str = "http/404";
 
@@ -16,7 +20,7 @@ pub(crate) struct RemoteError {
 
 impl RemoteError {
     /// `session` is the one that the call was about.
-    pub fn of(self, call: &str, session: Option<&str>) -> HarnessError {
+    pub fn into_error(self, call: &str, session: Option<&str>) -> HarnessError {
         match (self.code.as_str(), session) {
             ("session/not-found", Some(id)) => HarnessError::SessionNotFound(id.into()),
             ("session/writer-held", Some(id)) => HarnessError::SessionHeld(id.into()),

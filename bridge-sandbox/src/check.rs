@@ -67,7 +67,8 @@ impl Check {
         let (began, mut tail, mut chunk) = (Instant::now(), VecDeque::new(), vec![0; 64 << 10]);
         let mut timed_out = false;
         loop {
-            let left = Timespec::try_from(limit.saturating_sub(began.elapsed())).ok().filter(|_| !timed_out);
+            let left =
+                if timed_out { None } else { Timespec::try_from(limit.saturating_sub(began.elapsed())).ok() };
             let is_ready = rustix::io::retry_on_intr(|| {
                 poll(&mut [PollFd::new(&self.output, PollFlags::IN)], left.as_ref())
             })? > 0;
@@ -76,7 +77,10 @@ impl Check {
                 self.init.send(&Signal::KILL.as_raw())?;
             }
             if is_ready {
-                let size @ 1.. = self.output.read(&mut chunk)? else { break };
+                let size = self.output.read(&mut chunk)?;
+                if size == 0 {
+                    break;
+                }
                 tail.extend(&chunk[size.saturating_sub(TAIL_BYTES)..size]);
                 tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
             }
@@ -85,6 +89,6 @@ impl Check {
         let notices = self.keeper.call::<Vec<String>>(&KeeperRequest::Settle)?;
         let mut output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
         output.extend(notices.iter().map(|notice| format!("\n[sandbox: {notice}]")));
-        Ok(Ran { exit_code: Some(code).filter(|_| !timed_out), output })
+        Ok(Ran { exit_code: (!timed_out).then_some(code), output })
     }
 }

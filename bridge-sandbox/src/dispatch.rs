@@ -13,10 +13,10 @@ use crate::{
     protocol::Spawn,
 };
 
-/// As `env` and `chroot` use it: the command itself may not have run.
+/// The exit code by which `env` and `chroot` also say that the command itself may not have run.
 const HELPER_FAILED: u8 = 125;
 
-/// Plays a part of a sandbox if this process was started as one, and returns its exit code.
+/// Runs one of a sandbox's helpers if this process was started as one, and returns its exit code.
 ///
 /// The program that is named in [`Settings`](crate::Settings) must call this first in its `main`, before
 /// it starts a thread.
@@ -26,13 +26,13 @@ pub fn run_helper() -> Option<ExitCode> {
         return None;
     }
     let arguments: Vec<_> = arguments.map(|argument| argument.to_string_lossy().into_owned()).collect();
-    Some(play(&arguments).unwrap_or_else(|error| {
+    Some(run_role(&arguments).unwrap_or_else(|error| {
         eprintln!("{error}");
         HELPER_FAILED.into()
     }))
 }
 
-fn play(arguments: &[String]) -> Result<ExitCode> {
+fn run_role(arguments: &[String]) -> Result<ExitCode> {
     let misused = || Error::Io("a helper was started with the wrong arguments".into());
     let (name, arguments) = arguments.split_first().ok_or_else(misused)?;
     let layout = |root: &String, name: &String| Layout { root: root.into(), name: name.clone() };

@@ -25,7 +25,7 @@ use crate::{
 const FORWARDED: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT];
 
 pub fn run(layout: &Layout, tier: SandboxMode, mut spawn: Spawn) -> Result<ExitCode> {
-    // Not only the first three: Harness's code runtime talks on a further one.
+    // All open descriptors are passed on, not only the standard three, since Harness's code runtime talks on a further one.
     let is_open = |number: &i32| fs::symlink_metadata(format!("/proc/self/fd/{number}")).is_ok();
     spawn.descriptors = (0..).take(MAX_DESCRIPTORS).filter(is_open).collect();
     #[expect(unsafe_code, reason = "an inherited descriptor is known only by its number")]

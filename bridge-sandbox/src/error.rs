@@ -17,6 +17,14 @@ pub enum Error {
         /// The reason, in words.
         why: String,
     },
+    /// A path cannot be granted, since it has a sensitive name.
+    #[error("the path {} cannot be granted: {why}", path.display())]
+    Sensitive {
+        /// The path, as it was asked for.
+        path: PathBuf,
+        /// The reason, in words.
+        why: String,
+    },
     /// A host cannot be granted, or was not.
     #[error("the host {host} is refused: {why}")]
     Host {

@@ -1,8 +1,8 @@
-//! How the parts of a sandbox that are processes of their own are started.
+//! How a sandbox's helper processes are started.
 
 use std::{ffi::OsStr, os::unix::process::CommandExt, process::Command};
 
-/// The first argument by which a program knows that it is to play one of these parts.
+/// The first argument by which a program knows that it is started as a helper.
 pub const FLAG: &str = "--sandbox-helper";
 /// This names the running program even after an upgrade has replaced its file.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";

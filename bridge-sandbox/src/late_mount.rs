@@ -47,9 +47,10 @@ impl LateMount {
         unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         for secret in &hidden {
-            match secret.is_dir() {
-                true => mount::mount("tmpfs", secret, "tmpfs", MountFlags::RDONLY, None)?,
-                false => mount::mount_bind("/dev/null", secret)?,
+            if secret.is_dir() {
+                mount::mount("tmpfs", secret, "tmpfs", MountFlags::RDONLY, None)?
+            } else {
+                mount::mount_bind("/dev/null", secret)?
             }
         }
         let is_folder = path.is_dir();

@@ -73,7 +73,7 @@ pub fn at_socket<T>(folder: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -
 }
 
 pub fn file_name_for(text: &[u8]) -> String {
-    format!("{:x}", Sha256::digest(text))
+    hex::encode(Sha256::digest(text))
 }
 
 /// Replaces a file in one step, with mode 0600.

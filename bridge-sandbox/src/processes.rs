@@ -13,13 +13,13 @@ use rustix::process::{Pid, Signal, kill_process};
 
 /// Set for commands at full access, so that they can be found even after their first process was killed.
 pub const MARK: &str = "HERMES_DSH_BRIDGE_SANDBOX";
-/// How long the killed get to go. One that `sudo` started cannot be killed at all.
+/// How long killed processes get to exit. One that `sudo` started cannot be killed at all.
 pub const KILL_LIMIT: Duration = Duration::from_secs(5);
 
 /// Who started whom, among the processes that have not exited.
-pub struct Family(HashMap<i32, Vec<i32>>);
+pub struct ProcessTree(HashMap<i32, Vec<i32>>);
 
-impl Family {
+impl ProcessTree {
     pub fn now() -> Self {
         let mut children = HashMap::<_, Vec<_>>::new();
         for stat in all_processes().into_iter().flatten().flatten().filter_map(|it| it.stat().ok()) {
@@ -65,7 +65,7 @@ pub fn end_marked(live: &Path) {
         if marked.is_empty() {
             return;
         }
-        signal_all(&Family::now().with_descendants(&marked), Signal::KILL);
+        signal_all(&ProcessTree::now().with_descendants(&marked), Signal::KILL);
         thread::sleep(Duration::from_millis(5));
     }
 }

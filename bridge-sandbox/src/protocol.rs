@@ -36,8 +36,8 @@ pub enum KeeperRequest {
     /// The call has ended. Returns what was refused or disarmed since the last time, as sentences.
     Settle,
     /// Returns whether granting this would add anything, or refuses what cannot be granted.
-    Judge(Wanted),
-    Grant(Wanted),
+    Judge(AccessRequest),
+    Grant(AccessRequest),
     /// Refuses a URL whose host is not allowed.
     Admit {
         url: String,
@@ -54,7 +54,7 @@ pub enum KeeperRequest {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Wanted {
+pub struct AccessRequest {
     pub hosts: Vec<String>,
     pub read: Vec<PathBuf>,
 }

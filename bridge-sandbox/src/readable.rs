@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_fs_jail::{Jail, JailError};
+use bridge_fs_jail::{ErrorKind, Jail, JailError};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -17,7 +17,7 @@ use crate::{
 
 /// A larger folder is refused, so that looking through it for secrets stays quick.
 const MAX_ENTRIES: usize = 200_000;
-/// Each takes a mount.
+/// Each hidden path takes a mount, so their number is bounded.
 const MAX_HIDDEN: usize = 200;
 /// Every sandbox has its own of these.
 const OWN_FOLDERS: [&str; 4] = ["/dev", "/proc", "/run", "/tmp"];
@@ -29,8 +29,11 @@ pub struct Readable {
     pub hidden: Vec<PathBuf>,
 }
 
-pub fn refusal(error: JailError) -> Error {
-    Error::path(&error.path, error.kind.why())
+pub fn refusal(JailError { kind, path }: JailError) -> Error {
+    match kind {
+        ErrorKind::Sensitive => Error::Sensitive { path, why: kind.to_string() },
+        _ => Error::path(path, kind),
+    }
 }
 
 /// The real path of what may be read at `given`. `may_follow` judges the place of each link on the way.

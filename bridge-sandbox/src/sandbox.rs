@@ -60,18 +60,18 @@ impl Sandbox {
 
     /// What the task did here. With `stop`, every process is ended first.
     pub fn finish(&self, stop: bool) -> Result<Findings> {
-        match self.is_live() {
-            true => self.call(&KeeperRequest::Finish { stop }).map(|(findings, _)| findings),
-            false => Ok(Findings::default()),
+        if !self.is_live() {
+            return Ok(Findings::default());
         }
+        self.call(&KeeperRequest::Finish { stop }).map(|(findings, _)| findings)
     }
 
     /// Lets the sandbox go, now or when the last of its commands ends.
     pub fn release(&self) -> Result<()> {
-        match self.is_live() {
-            true => self.call::<IgnoredAny>(&KeeperRequest::Release).map(drop),
-            false => Ok(()),
+        if self.is_live() {
+            self.call::<IgnoredAny>(&KeeperRequest::Release)?;
         }
+        Ok(())
     }
 
     /// Ends all its processes, and returns whether a command was among them. Unless it has been released,
@@ -122,7 +122,7 @@ impl Sandbox {
         let mut command = helper::command(&self.program, Role::Keeper);
         command.arg(&self.layout.root).arg(&self.layout.name);
         let mut keeper = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
-        let complaint = keeper.stderr.take().map(io::read_to_string).transpose()?.unwrap_or_default();
+        let errors = keeper.stderr.take().map(io::read_to_string).transpose()?.unwrap_or_default();
         let sandbox = self.clone();
         thread::Builder::new().spawn(move || {
             // A killed keeper has not swept the git folders. The next one does that first.
@@ -131,6 +131,6 @@ impl Sandbox {
                 let _ = sandbox.release();
             }
         })?;
-        if complaint.is_empty() { Ok(()) } else { Err(io::Error::other(complaint.trim().to_owned())) }
+        if errors.is_empty() { Ok(()) } else { Err(io::Error::other(errors.trim().to_owned())) }
     }
 }

@@ -24,14 +24,14 @@ pub enum Error {
 
 /// Why a log is left out of the history.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Skip {
+pub(crate) enum SkipReason {
     NewerFormat(u32),
     Unreadable(String),
     Io(std::io::ErrorKind),
 }
 
-impl Skip {
-    pub(crate) fn of(self, id: SessionId) -> Error {
+impl SkipReason {
+    pub(crate) fn into_error(self, id: SessionId) -> Error {
         match self {
             Self::NewerFormat(version) => Error::NewerFormat(id, version),
             Self::Unreadable(why) => Error::Unreadable(id, why),
@@ -40,7 +40,7 @@ impl Skip {
     }
 }
 
-impl From<std::io::Error> for Skip {
+impl From<std::io::Error> for SkipReason {
     fn from(error: std::io::Error) -> Self {
         Self::Io(error.kind())
     }

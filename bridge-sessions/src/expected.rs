@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use crate::view::View;
 
 /// Harness writes within 200 ms unless it is overloaded. If it dies first, the event never comes.
-const PATIENCE: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(2);
+const MAX_WAIT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
-pub(crate) struct Expected(Mutex<Vec<Announced>>);
+pub(crate) struct ExpectedEvents(Mutex<Vec<Announced>>);
 
 #[derive(Clone)]
 struct Announced {
@@ -26,7 +26,7 @@ struct Announced {
 
 impl Announced {
     fn is_recent(&self) -> bool {
-        self.at.elapsed() < PATIENCE
+        self.at.elapsed() < MAX_WAIT
     }
 
     fn is_missing(&self, view: &View) -> bool {
@@ -34,7 +34,7 @@ impl Announced {
     }
 }
 
-impl Expected {
+impl ExpectedEvents {
     pub fn add(&self, session: SessionId, seq: u64) {
         let mut all = self.0.lock();
         all.retain(Announced::is_recent);
@@ -42,7 +42,7 @@ impl Expected {
     }
 
     /// Looks until all that was announced before this call is there. Later events cannot keep it waiting.
-    pub fn await_in(&self, look: impl Fn() -> Arc<View>) -> Arc<View> {
+    pub fn wait_for(&self, look: impl Fn() -> Arc<View>) -> Arc<View> {
         let mut due = self.0.lock().clone();
         loop {
             let view = look();
@@ -51,7 +51,7 @@ impl Expected {
                 self.0.lock().retain(|event| event.is_missing(&view));
                 return view;
             }
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 }

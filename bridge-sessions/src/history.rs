@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use crate::{
     Error, Filter, Found, Query, Scope, Summary, Transcript, Window, catalogue::Catalogue,
-    expected::Expected, index::Damaged, search, transcript, view::View,
+    expected::ExpectedEvents, index::Damaged, search, transcript, view::View,
 };
 
 /// The sessions of one Harness home, or of several.
@@ -16,7 +16,7 @@ pub struct History {
     roots: Vec<PathBuf>,
     index: PathBuf,
     state: Mutex<Option<(Catalogue, Arc<View>)>>,
-    expected: Expected,
+    expected: ExpectedEvents,
 }
 
 /// A page of sessions, newest first.
@@ -41,7 +41,7 @@ pub struct Totals {
     pub counters: Counters,
 }
 
-/// Where a catalogue comes from. Each is the remedy for a failure of the one before.
+/// Where a catalogue comes from. Each is the fallback for a failure of the one before.
 #[derive(Clone, Copy)]
 enum Source {
     Saved,
@@ -60,7 +60,7 @@ impl History {
     pub fn of_roots(mut roots: Vec<PathBuf>, index: PathBuf) -> Self {
         roots.sort();
         roots.dedup();
-        Self { roots, index, state: Mutex::default(), expected: Expected::default() }
+        Self { roots, index, state: Mutex::default(), expected: ExpectedEvents::default() }
     }
 
     /// Builds or loads the index now, so that the first real call need not.
@@ -84,7 +84,7 @@ impl History {
             newer: view
                 .skipped
                 .iter()
-                .filter(|(_, why)| matches!(why, crate::error::Skip::NewerFormat(_)))
+                .filter(|(_, why)| matches!(why, crate::error::SkipReason::NewerFormat(_)))
                 .count(),
         }
     }
@@ -112,23 +112,24 @@ impl History {
         window: Window,
         show: impl Fn(Event) -> T,
     ) -> Result<Transcript<T>, Error> {
-        transcript::read(self.current().find(id)?, filter, window, show).map_err(|skip| skip.of(id.clone()))
+        transcript::read(self.current().find(id)?, filter, window, show)
+            .map_err(|skip| skip.into_error(id.clone()))
     }
 
     /// The sessions in `scope` that match.
     pub fn search(&self, query: &Query, scope: &Scope, page: Range<usize>) -> Found {
-        let (mut view, mut remedy) = (self.current(), Source::Rebuilt);
+        let (mut view, mut fallback) = (self.current(), Source::Rebuilt);
         loop {
             match search::search(&view, query, scope, page.clone()) {
                 Ok(found) => return found,
                 Err(damage) => tracing::warn!(%damage, "the search index is damaged; building it again"),
             }
-            view = self.view(Some((&view, std::mem::replace(&mut remedy, Source::Memory))));
+            view = self.view(Some((&view, std::mem::replace(&mut fallback, Source::Memory))));
         }
     }
 
     fn current(&self) -> Arc<View> {
-        self.expected.await_in(|| self.view(None))
+        self.expected.wait_for(|| self.view(None))
     }
 
     /// What is on disk now. `damaged` is one that must be replaced, unless another call has done so.
@@ -137,7 +138,7 @@ impl History {
         let mut source = Source::Saved;
         if let Some((catalogue, view)) = &mut *state {
             source = match damaged.filter(|(damaged, _)| Arc::ptr_eq(damaged, view)) {
-                Some((_, remedy)) => remedy,
+                Some((_, fallback)) => fallback,
                 None => match catalogue.refresh() {
                     Ok(changed) => {
                         if changed {
@@ -163,11 +164,12 @@ impl History {
         Arc::clone(&state.insert((catalogue, view)).1)
     }
 
-    /// One in memory writes nothing, so it cannot fail.
+    /// A catalogue in memory writes nothing, so it cannot fail.
     fn catalogue(&self, source: Source) -> Result<Catalogue, Damaged> {
         let mut catalogue = match source {
             Source::Memory => Catalogue::empty(self.roots.clone(), None),
-            _ => Catalogue::open(self.roots.clone(), &self.index, matches!(source, Source::Rebuilt))?,
+            Source::Saved => Catalogue::open(self.roots.clone(), &self.index)?,
+            Source::Rebuilt => Catalogue::create(self.roots.clone(), &self.index)?,
         };
         catalogue.refresh()?;
         Ok(catalogue)

@@ -127,20 +127,20 @@ pub(crate) fn search(
     }
 
     let mut blocks = candidates(view, query)?;
-    blocks.retain(|(rank, _)| {
+    blocks.retain(|BlockId { rank, .. }| {
         by_title.binary_search(rank).is_err() && (scope.is_everything() || scope.holds(summary(*rank)))
     });
-    let block = |(rank, index): BlockId| &view.sessions[rank as usize].blocks[index as usize];
+    let block = |BlockId { rank, index }| &view.sessions[rank as usize].blocks[index as usize];
     let first_match =
         |buffer: &mut Vec<u8>, of_one_session: &[BlockId]| -> Result<Option<BlockId>, Damaged> {
             for &id in of_one_session {
-                if query.first_passage(summary(id.0), view.segments.read(block(id), buffer)?).is_some() {
+                if query.first_passage(summary(id.rank), view.segments.read(block(id), buffer)?).is_some() {
                     return Ok(Some(id));
                 }
             }
             Ok(None)
         };
-    let (mut buffer, same_session) = (Vec::new(), |one: &BlockId, next: &BlockId| one.0 == next.0);
+    let (mut buffer, same_session) = (Vec::new(), |one: &BlockId, next: &BlockId| one.rank == next.rank);
     let by_content: Vec<_> = if blocks.len() < PARALLEL_FROM {
         blocks
             .chunk_by(same_session)
@@ -155,7 +155,8 @@ pub(crate) fn search(
     };
 
     let mut hits = Vec::new();
-    let all = by_title.iter().map(|&rank| (rank, None)).chain(by_content.iter().map(|&id| (id.0, Some(id))));
+    let all =
+        by_title.iter().map(|&rank| (rank, None)).chain(by_content.iter().map(|&id| (id.rank, Some(id))));
     for (rank, id) in all.take(page.end).skip(page.start) {
         let (seq, text) = match id {
             None => (None, title(rank)),

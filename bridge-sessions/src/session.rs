@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Header, Part, Summary,
-    error::Skip,
+    error::SkipReason,
     index::{Block, BlockText, Damaged, Writer, grams},
     log::{self, Batch, LogFile, Reader},
     visible,
@@ -36,9 +36,16 @@ pub struct Session {
     /// The end of the last whole frame, and a fingerprint of the log up to there.
     offset: u64,
     fingerprint: u64,
-    /// If rows after `offset` have been taken in: the summary and the number of blocks without them.
-    before_tail: Option<(Arc<Summary>, usize)>,
+    /// Set if rows after `offset` have been taken in.
+    before_tail: Option<BeforeTail>,
     since_mark: usize,
+}
+
+/// What a session goes back to when Harness writes a torn tail again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct BeforeTail {
+    summary: Arc<Summary>,
+    block_count: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -56,12 +63,12 @@ impl Session {
         earlier: Option<&Self>,
         reader: &mut Reader,
         writer: &mut Writer,
-    ) -> Result<Self, Skip> {
+    ) -> Result<Self, SkipReason> {
         let file = log.open(folder)?;
         let mut session = earlier
             .filter(|earlier| log.may_extend(&earlier.log))
             .and_then(|earlier| earlier.rewound(&file))
-            .ok_or(Skip::Unreadable("it is empty".into()));
+            .ok_or(SkipReason::Unreadable("it is empty".into()));
         let (mut text, from) = (BlockText::default(), session.as_ref().map_or(0, |session| session.offset));
         reader.read(&file, log.compressed, from, |batch| {
             let mut rows = batch.rows();
@@ -70,7 +77,7 @@ impl Session {
                     .map(|header| Self::new(header, folder, log));
             }
             let Ok(session) = &mut session else { return ControlFlow::Break(()) };
-            session.take(&batch, rows, &mut text, writer);
+            session.add_batch(&batch, rows, &mut text, writer);
             ControlFlow::Continue(())
         })?;
         let mut session = session?;
@@ -87,11 +94,12 @@ impl Session {
         &mut self,
         mut rewrite: impl FnMut(&[Block]) -> Result<Vec<Block>, Damaged>,
     ) -> Result<(), Damaged> {
-        let (whole, tail) =
-            self.blocks.split_at(self.before_tail.as_ref().map_or(self.blocks.len(), |(_, count)| *count));
+        let (whole, tail) = self
+            .blocks
+            .split_at(self.before_tail.as_ref().map_or(self.blocks.len(), |before| before.block_count));
         let (whole, tail) = (rewrite(whole)?, rewrite(tail)?);
-        if let Some((_, count)) = &mut self.before_tail {
-            *count = whole.len();
+        if let Some(before) = &mut self.before_tail {
+            before.block_count = whole.len();
         }
         self.blocks = [whole, tail].concat();
         Ok(())
@@ -119,14 +127,14 @@ impl Session {
             return None;
         }
         let mut session = self.clone();
-        if let Some((summary, blocks)) = session.before_tail.take() {
+        if let Some(BeforeTail { summary, block_count }) = session.before_tail.take() {
             session.summary = summary;
-            session.blocks.truncate(blocks);
+            session.blocks.truncate(block_count);
         }
         Some(session)
     }
 
-    fn take<'a>(
+    fn add_batch<'a>(
         &mut self,
         batch: &Batch<'_>,
         rows: impl Iterator<Item = &'a [u8]>,
@@ -135,7 +143,8 @@ impl Session {
     ) {
         if batch.end.is_none() && self.before_tail.is_none() {
             self.blocks.extend(writer.close(text));
-            self.before_tail = Some((Arc::clone(&self.summary), self.blocks.len()));
+            self.before_tail =
+                Some(BeforeTail { summary: Arc::clone(&self.summary), block_count: self.blocks.len() });
         }
         let summary = Arc::make_mut(&mut self.summary);
         for row in rows {

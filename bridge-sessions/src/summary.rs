@@ -1,7 +1,7 @@
-use bridge_core::{Counters, Event, EventKind, SandboxMode};
+use bridge_core::{Counters, Event, EventKind, Figures, SandboxMode};
 use serde::{Deserialize, Serialize};
 
-use crate::{Figures, Header, Part};
+use crate::{Header, Part};
 
 /// What a session's events add up to. Like Harness's own, a fork's figures include what it inherited.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use bridge_core::{Event, EventKind};
 
 use crate::{
     Part, Summary,
-    error::Skip,
+    error::SkipReason,
     log::Reader,
     session::{Mark, Session},
 };
@@ -61,7 +61,7 @@ pub(crate) fn read<T>(
     filter: &Filter,
     window: Window,
     show: impl Fn(Event) -> T,
-) -> Result<Transcript<T>, Skip> {
+) -> Result<Transcript<T>, SkipReason> {
     let mut log = Log {
         file: session.log.open(&session.folder)?,
         compressed: session.log.compressed,

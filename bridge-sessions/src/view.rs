@@ -12,7 +12,7 @@ use bridge_core::SessionId;
 use crate::{
     Error, Summary,
     catalogue::Catalogue,
-    error::Skip,
+    error::SkipReason,
     index::{Block, Segments},
     session::Session,
 };
@@ -45,8 +45,14 @@ fn is_within(path: &Path, folder: &Path) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"/"))
 }
 
-/// A block: its session's index in [`View::sessions`], and its own in that session.
-pub(crate) type BlockId = (u32, u32);
+/// Names a block. The order is that of the sessions, and then of each one's text.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BlockId {
+    /// Its session's index in [`View::sessions`].
+    pub rank: u32,
+    /// Its index among that session's blocks.
+    pub index: u32,
+}
 
 #[derive(Default)]
 pub(crate) struct View {
@@ -54,7 +60,7 @@ pub(crate) struct View {
     pub sessions: Vec<Arc<Session>>,
     /// The signature of each one's title, side by side so that a query runs through them quickly.
     pub title_masks: Vec<u128>,
-    pub skipped: Vec<(SessionId, Skip)>,
+    pub skipped: Vec<(SessionId, SkipReason)>,
     pub segments: Segments,
     /// For each segment, the block in each slot.
     pub slots: HashMap<u32, Vec<Option<BlockId>>>,
@@ -85,10 +91,10 @@ impl View {
         for (rank, session) in (0..).zip(&view.sessions) {
             for (index, block) in (0..).zip(&session.blocks) {
                 match block {
-                    Block::Held(_) => view.held.push((rank, index)),
+                    Block::Held(_) => view.held.push(BlockId { rank, index }),
                     Block::Stored(place) => {
                         if let Some(slots) = view.slots.get_mut(&place.segment) {
-                            slots[place.slot as usize] = Some((rank, index));
+                            slots[place.slot as usize] = Some(BlockId { rank, index });
                         }
                     }
                 }
@@ -105,7 +111,7 @@ impl View {
         let found = self.sessions.iter().find(|session| session.summary.header.id == *id);
         found.map(|session| &**session).ok_or_else(|| {
             match self.skipped.iter().find(|(skipped, _)| skipped == id) {
-                Some((_, skip)) => skip.clone().of(id.clone()),
+                Some((_, skip)) => skip.clone().into_error(id.clone()),
                 None => Error::NotFound(id.clone()),
             }
         })

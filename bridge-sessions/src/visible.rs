@@ -23,7 +23,7 @@ pub enum Part {
 impl Part {
     pub(crate) const COUNT: usize = 5;
 
-    /// The part that an event belongs to. A title is not part of the story, since only the last one counts.
+    /// The part that an event belongs to. A title event belongs to none, since only the last one counts.
     pub(crate) fn of(event: &EventKind) -> Option<Self> {
         match event {
             EventKind::UserMessage { source, .. } if source.is_prompt() => Some(Self::Prompt),

@@ -78,7 +78,7 @@ impl Watcher {
     /// at first, and whenever notifications were lost or cannot be had.
     pub fn changed(&mut self) -> Vec<PathBuf> {
         if *self.incomplete.get_mut() && self.queue.take().is_some() {
-            // Giving the watches back spares the user's other programs.
+            // The watches are given back, since the user's other programs draw on the same limit.
             tracing::warn!("too few inotify watches; each call now looks at every session log");
         }
         let identity = self.root.metadata().ok().map(|root| (root.dev(), root.ino()));

@@ -4,8 +4,9 @@
 
 use std::{fs, path::Path, sync::LazyLock};
 
+use bridge_core::{Digest, Figures};
 use bridge_core::{Event, Stats};
-use bridge_sessions::{Digest, Figures, Filter, History, Query, Scope, Window};
+use bridge_sessions::{Filter, History, Query, Scope, Window};
 use proptest::{
     collection::vec,
     prelude::*,
@@ -119,8 +120,12 @@ proptest! {
             figures.push(&event);
             digest.push(&event);
         }
-        let stats = serde_json::to_value(Stats::from(figures.counters())).unwrap();
-        prop_assert!(stats.is_object());
+        let stats = Stats::from(figures.counters());
+        // JSON has no infinity and no NaN, so a reply would show `null` for one.
+        let ratios = [stats.llm_time, stats.tool_time, stats.tokens_per_sec];
+        prop_assert!(ratios.iter().all(|ratio| ratio.is_finite() && *ratio >= 0.0), "{stats:?}");
+        prop_assert!((0.0..=1.0).contains(&stats.cache_hit_rate), "{stats:?}");
+        prop_assert!(stats.rounds <= stats.steps, "{stats:?}");
         let stored: Figures = postcard::from_bytes(&postcard::to_extend(&figures, Vec::new()).unwrap()).unwrap();
         prop_assert_eq!(stored, figures);
     }

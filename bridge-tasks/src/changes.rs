@@ -8,7 +8,7 @@ use std::{
 use bridge_api::{ErrorCode, Failure};
 use bridge_core::TaskId;
 use bridge_queue::{Changes, FolderInUse, Record, Task};
-use bridge_workdir::{DiffPage, Outcome, Saved, TaskFolder};
+use bridge_workdir::{ApplyOutcome, DiffPage, Saved, TaskFolder};
 
 use crate::{
     bounds::{self, Bounds},
@@ -38,7 +38,7 @@ pub enum Moved {
     /// The folder was changed, or conflicts kept it as it was.
     Files {
         /// Which of the two.
-        outcome: Outcome,
+        outcome: ApplyOutcome,
         /// Where the worktree's `.git` now is, if the agent stored anything in it.
         commits: Option<PathBuf>,
     },
@@ -192,7 +192,7 @@ impl TaskChanges {
             }
         };
         let outcome = written.map_err(|error| workdir_failure(error, what_failed, &task.spec.cwd))?;
-        if matches!(outcome, Outcome::Conflicts(_)) {
+        if matches!(outcome, ApplyOutcome::Conflicts(_)) {
             return Ok(Moved::Files { outcome, commits: None });
         }
         self.commit(&record, changes).await?;

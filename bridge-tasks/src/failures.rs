@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use bridge_api::{ErrorCode, Failure};
-use bridge_fs_jail::JailError;
+use bridge_fs_jail::{ErrorKind as JailKind, JailError, names};
 use bridge_sandbox::Error as SandboxError;
 use bridge_sessions::Error as HistoryError;
 use bridge_workdir::Error as WorkdirError;
 
 const NO_SANDBOX_FIX: &str = "install bubblewrap, and let it use namespaces until `bwrap --ro-bind / / \
     --unshare-net true` works: see docs/TROUBLESHOOTING.md for Ubuntu 24.04 and containers";
+const SENSITIVE: &str = "files of that name hold secrets, or denyGlobs names it";
+const GRANT_FIX: &str = "name another path; only the setting agent.read can open a sensitive one";
 
 /// A sandbox's error, with its code and the next step.
 pub fn sandbox_failure(error: SandboxError) -> Failure {
@@ -18,8 +20,10 @@ pub fn sandbox_failure(error: SandboxError) -> Failure {
             Failure::new(ErrorCode::NoSandbox, "cannot make", "a sandbox", why, NO_SANDBOX_FIX)
         }
         SandboxError::Path { path, why } => {
-            let fix = "name another path; only the setting agent.read can open a sensitive one";
-            Failure::new(ErrorCode::PathNotGrantable, "cannot grant", path.display(), why, fix)
+            Failure::new(ErrorCode::PathNotGrantable, "cannot grant", path.display(), why, GRANT_FIX)
+        }
+        SandboxError::Sensitive { path, .. } => {
+            Failure::new(ErrorCode::PathNotGrantable, "cannot grant", path.display(), SENSITIVE, GRANT_FIX)
         }
         SandboxError::Host { host, why } => Failure::new(
             ErrorCode::HostNotGrantable,
@@ -40,8 +44,47 @@ pub fn sandbox_failure(error: SandboxError) -> Failure {
 
 /// The jail's refusal, with its code and the next step.
 pub fn jail_failure(error: JailError) -> Failure {
-    let code = serde_json::from_value(error.kind.code().into()).unwrap_or(ErrorCode::IoError);
-    Failure { error: error.to_string(), code }
+    const REFUSED: &str = "path refused";
+    const UNUSABLE: &str = "cannot use";
+    const UNREADABLE: &str = "cannot read";
+    let (code, what, fix) = match error.kind {
+        JailKind::NotFound => (ErrorCode::NotFound, "no such path", "check the path, or create it first"),
+        JailKind::NotAFolder => (ErrorCode::NotAFolder, UNUSABLE, "name a folder"),
+        JailKind::IsAFolder => (ErrorCode::NotAFile, UNUSABLE, "list it, or name a file in it"),
+        JailKind::NotAFile => (ErrorCode::NotAFile, UNUSABLE, "name a regular file"),
+        JailKind::OutsideRoots => (ErrorCode::OutsideRoots, REFUSED, "add its folder to workspaceRoots"),
+        JailKind::TooWide | JailKind::HoldsProtected(_) => {
+            (ErrorCode::ProtectedFolder, REFUSED, "name the project's own folder")
+        }
+        JailKind::Protected(_) => (
+            ErrorCode::ProtectedFolder,
+            REFUSED,
+            "work elsewhere, or name that inner folder in workspaceRoots",
+        ),
+        JailKind::Sensitive => (ErrorCode::SensitiveName, REFUSED, "ask the user for what you need of it"),
+        JailKind::BadLink => (ErrorCode::BadLink, REFUSED, "name the real path"),
+        JailKind::InvalidPath => (ErrorCode::InvalidPath, REFUSED, "correct it"),
+        JailKind::NotWritable => (ErrorCode::NotWritable, REFUSED, "write elsewhere, or set workspaceRoots"),
+        JailKind::Exists => (ErrorCode::AlreadyExists, UNUSABLE, "choose another name, or overwrite it"),
+        JailKind::Binary => (ErrorCode::NotText, UNREADABLE, "convert it to UTF-8 if it is text"),
+        JailKind::NotUtf8(_) => {
+            (ErrorCode::NotText, UNREADABLE, "convert it to UTF-8, for instance with iconv")
+        }
+        JailKind::Utf16 => (ErrorCode::NotText, UNUSABLE, "convert it to UTF-8, or overwrite it"),
+        JailKind::PastTheEnd(_) => (ErrorCode::PastTheEnd, UNREADABLE, "use a smaller offset"),
+        JailKind::PastTheLine => (ErrorCode::PastTheEnd, UNREADABLE, "use a smaller column"),
+        JailKind::PermissionDenied => {
+            (ErrorCode::PermissionDenied, UNUSABLE, "check its owner and mode, and those of its folders")
+        }
+        JailKind::InvalidGlob(_) => (ErrorCode::InvalidGlob, "invalid glob", "correct it in denyGlobs"),
+        JailKind::Io(_) => (ErrorCode::IoError, UNUSABLE, "check the path and the disk"),
+    };
+    let why = match error.kind {
+        JailKind::Sensitive => SENSITIVE.to_owned(),
+        JailKind::NotWritable => "only paths in workspaceRoots and outside .git can be written".to_owned(),
+        other => other.to_string(),
+    };
+    Failure { code, error: format!("{what}: {:.500} ({why}; {fix})", names::show(&error.path)) }
 }
 
 /// The history's error, with its code and the next step.

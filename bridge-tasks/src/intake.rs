@@ -3,7 +3,7 @@
 use std::{num::NonZeroU64, path::Path, sync::Arc};
 
 use bridge_api::{ErrorCode, Failure, Isolation, TaskRequest};
-use bridge_core::{Harness, SessionId, TaskId, text};
+use bridge_core::{SessionId, TaskId, harness::Sessions, text};
 use bridge_queue::{Budget, Record, Spec, Task};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
@@ -26,7 +26,7 @@ const TITLE_SIZE: usize = 100;
 /// Accepts tasks.
 pub struct Intake {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) harness: Arc<dyn Harness>,
+    pub(crate) harness: Arc<dyn Sessions>,
     pub(crate) bounds: Arc<Bounds>,
     pub(crate) sandboxes: Arc<TaskSandboxes>,
     pub(crate) store: Store,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bridge_api::Failure;
-use bridge_core::Harness;
+use bridge_core::harness::Process;
 use bridge_queue::{Admission, Queue};
 use jiff::Timestamp;
 
@@ -58,7 +58,7 @@ pub async fn release_finished_sandboxes(queue: Arc<LiveQueue>, sandboxes: Arc<Ta
 }
 
 /// No call frees an agent, so a managed Harness with too many idle ones is restarted once no task runs.
-pub async fn recycle(queue: Arc<LiveQueue>, harness: Arc<dyn Harness>, max_idle_agents: usize) {
+pub async fn recycle(queue: Arc<LiveQueue>, harness: Arc<dyn Process>, max_idle_agents: usize) {
     let is_crowded = |queue: &mut Queue| {
         let idle = harness.loaded_agents()?.saturating_sub(queue.started());
         (idle >= max_idle_agents).then_some(())

@@ -57,7 +57,7 @@ pub fn take(caches: &Path, source: &Path, dir: &Dir, git: &Git, task: &Path) -> 
     if earlier.as_ref() != Some(&snapshot) {
         tree::save(&cache.join(SNAPSHOT), &(&snapshot, pack.metadata()?.len()))?;
     }
-    // The snapshot last, as the sign that the task has begun.
+    // The snapshot is linked last, since it is the sign that the task has begun.
     [PACK, SNAPSHOT].into_iter().try_for_each(|name| fs::hard_link(cache.join(name), task.join(name)))?;
     Ok(snapshot)
 }

@@ -18,23 +18,42 @@ use crate::{
     Result,
     baseline::Pack,
     scan,
-    tree::{self, Content, Difference, Node, Snapshot, Version},
+    tree::{self, Difference, Node, Snapshot, Version, is_leaf},
 };
 
 const LIST: &str = "changes";
 /// Git reads both versions whole, so it is not shown larger files.
 const MAX_DIFFED_BYTES: u64 = 8 << 20;
-/// The folders with the versions before and after the task.
-pub const SIDES: [&str; 2] = ["a", "b"];
 /// Holds another `a` and `b`, for files that are too large or too secret for a diff.
 const UNSHOWN: &str = "unshown";
-const GATHERED: &str = "discarded";
+const DISCARDED: &str = "discarded";
 
+/// One of the two versions of a changed path.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Before,
+    After,
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Before, Self::After];
+
+    /// The folder that keeps the versions of this side.
+    pub fn folder(self) -> &'static str {
+        match self {
+            Self::Before => "a",
+            Self::After => "b",
+        }
+    }
+}
+
+/// The order of its fields is part of the stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
     pub path: OsString,
-    /// Before and after.
-    pub versions: [Version; 2],
+    pub before: Version,
+    pub after: Version,
+    /// Whether a diff shows it.
     pub shown: bool,
 }
 
@@ -69,13 +88,33 @@ pub struct Changes {
     pub list: Vec<Change>,
 }
 
+/// The folder as the task found it, with the bytes of its files.
+pub struct Before<'a> {
+    pub snapshot: &'a Snapshot,
+    pub pack: &'a Pack,
+}
+
+/// The folder as it is now.
+pub struct After<'a> {
+    pub snapshot: &'a Snapshot,
+    pub dir: &'a Dir,
+    pub is_worktree: bool,
+}
+
 impl Change {
+    pub fn version(&self, side: Side) -> &Version {
+        match side {
+            Side::Before => &self.before,
+            Side::After => &self.after,
+        }
+    }
+
     pub fn status(&self) -> Option<FileStatus> {
-        match self.versions.each_ref().map(tree::is_leaf) {
-            [false, false] => None,
-            [false, true] => Some(FileStatus::Added),
-            [true, true] => Some(FileStatus::Modified),
-            [true, false] => Some(FileStatus::Deleted),
+        match (is_leaf(&self.before), is_leaf(&self.after)) {
+            (false, false) => None,
+            (false, true) => Some(FileStatus::Added),
+            (true, true) => Some(FileStatus::Modified),
+            (true, false) => Some(FileStatus::Deleted),
         }
     }
 }
@@ -87,51 +126,58 @@ impl Changes {
 
     pub fn forget(folder: &Path) {
         let _ = fs::remove_file(folder.join(LIST));
-        SIDES.into_iter().chain([UNSHOWN]).for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
+        Side::BOTH
+            .map(Side::folder)
+            .into_iter()
+            .chain([UNSHOWN])
+            .for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
     }
 
-    /// Stores in `folder` how `dir`, whose snapshot is `after`, differs from `before`.
+    /// Stores in `folder` how the two differ.
     pub fn record(
         folder: &Path,
-        (before, pack): (&Snapshot, &Pack),
-        (after, dir): (&Snapshot, &Dir),
-        is_copy: bool,
+        start: Before<'_>,
+        end: After<'_>,
         is_secret: impl Fn(&Path) -> bool,
     ) -> Result<Self> {
         Self::forget(folder);
-        let (mut changes, mut differences) =
-            (Self { folder: folder.to_owned(), list: Vec::new() }, Vec::new());
-        tree::differences(Some(&before.root), Some(&after.root), Path::new(""), &mut differences);
+        let mut changes = Self { folder: folder.to_owned(), list: Vec::new() };
+        let mut differences = Vec::new();
+        tree::differences(
+            Some(&start.snapshot.root),
+            Some(&end.snapshot.root),
+            Path::new(""),
+            &mut differences,
+        );
         for Difference { path, before, after } in differences {
-            let file = |node: Option<&Node>| {
-                node.and_then(
-                    |node| if let Content::File(file) = &node.content { Some(file.clone()) } else { None },
-                )
-            };
-            let (old, new) = (file(before), file(after));
-            let mut versions = [before, after].map(|node| node.map_or(Version::Absent, Node::version));
+            let (old, new) = (before.and_then(Node::file), after.and_then(Node::file));
+            let before = before.map_or(Version::Absent, Node::version);
+            let mut after = after.map_or(Version::Absent, Node::version);
             let is_small = old.iter().chain(&new).all(|file| file.size <= MAX_DIFFED_BYTES);
-            let (may_show, mut new_bytes) = (is_small && !is_secret(&path), None);
+            let may_show = is_small && !is_secret(&path);
+            let mut new_bytes = None;
             if let Some(file) = new.filter(|file| file.hash.is_some()) {
-                // A background command may have been at it since the scan.
-                match scan::open(dir, &path) {
+                // A background command may have changed the file since the scan.
+                match scan::open(end.dir, &path) {
                     Ok(open) if open.metadata()?.is_file() => new_bytes = Some(open.take(file.size)),
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        versions[1] = Version::Unreadable
+                        after = Version::Unreadable
                     }
                     Err(error) if !scan::is_gone(&error) => return Err(error.into()),
-                    _ => versions[1] = Version::Absent,
+                    _ => after = Version::Absent,
                 }
             }
-            // What could not be read was never copied, so the task did not delete it.
-            if versions[0] == versions[1] || (is_copy && versions == [Version::Unreadable, Version::Absent]) {
+            // What could not be read was never copied to the worktree, so the task did not delete it.
+            let was_never_copied =
+                end.is_worktree && before == Version::Unreadable && after == Version::Absent;
+            if before == after || was_never_copied {
                 continue;
             }
-            let shown = may_show && !versions.contains(&Version::Unreadable);
-            let mut change = Change { path: path.into(), versions, shown };
-            let old_bytes = old.map(|file| pack.read(&file)).transpose()?.flatten();
-            changes.keep(&mut change, 0, old_bytes.as_deref())?;
-            changes.keep(&mut change, 1, new_bytes)?;
+            let shown = may_show && before != Version::Unreadable && after != Version::Unreadable;
+            let mut change = Change { path: path.into(), before, after, shown };
+            let old_bytes = old.map(|file| start.pack.read(file)).transpose()?.flatten();
+            changes.store_copy(&mut change, Side::Before, old_bytes.as_deref())?;
+            changes.store_copy(&mut change, Side::After, new_bytes)?;
             changes.list.push(change);
         }
         tree::save(&folder.join(LIST), &changes.list)?;
@@ -139,13 +185,13 @@ impl Changes {
     }
 
     /// Where one side of a change is kept.
-    pub fn copy_of(&self, change: &Change, side: usize) -> PathBuf {
-        self.folder.join(if change.shown { "" } else { UNSHOWN }).join(SIDES[side]).join(&change.path)
+    pub fn copy_of(&self, change: &Change, side: Side) -> PathBuf {
+        self.folder.join(if change.shown { "" } else { UNSHOWN }).join(side.folder()).join(&change.path)
     }
 
-    /// Gives one side of a change, if that is a file or a link, a second name at its path under `folder`.
-    pub fn link_into(&self, folder: &Path, change: &Change, side: usize) -> io::Result<()> {
-        if !matches!(change.versions[side], Version::File { .. } | Version::Link(_)) {
+    /// Hard-links one side of a change, if that is a file or a link, to its path under `folder`.
+    pub fn link_into(&self, folder: &Path, change: &Change, side: Side) -> io::Result<()> {
+        if !matches!(change.version(side), Version::File { .. } | Version::Link(_)) {
             return Ok(());
         }
         let link = folder.join(&change.path);
@@ -154,25 +200,45 @@ impl Changes {
     }
 
     /// One folder with the task's version of each changed file, shown or not, if there is any.
-    pub fn gather(&self) -> io::Result<Option<PathBuf>> {
-        let folder = self.folder.join(GATHERED);
+    pub fn collect_for_discard(&self) -> io::Result<Option<PathBuf>> {
+        let folder = self.folder.join(DISCARDED);
         let _ = fs::remove_dir_all(&folder);
-        self.list.iter().try_for_each(|change| self.link_into(&folder, change, 1))?;
+        self.list.iter().try_for_each(|change| self.link_into(&folder, change, Side::After))?;
         Ok(folder.exists().then_some(folder))
     }
 
-    fn keep(&self, change: &mut Change, side: usize, bytes: Option<impl Read>) -> io::Result<()> {
+    fn store_copy(&self, change: &mut Change, side: Side, bytes: Option<impl Read>) -> io::Result<()> {
         let copy = self.copy_of(change, side);
-        let make_room = || fs::create_dir_all(copy.parent().unwrap_or(&copy));
-        match (&mut change.versions[side], bytes) {
-            (Version::Link(target), _) => make_room().and_then(|()| symlink(target, &copy)),
+        let make_parent = || fs::create_dir_all(copy.parent().unwrap_or(&copy));
+        let version = match side {
+            Side::Before => &mut change.before,
+            Side::After => &mut change.after,
+        };
+        match (version, bytes) {
+            (Version::Link(target), _) => make_parent().and_then(|()| symlink(target, &copy)),
             (Version::File { mode, hash }, Some(bytes)) => {
-                let file = make_room().and_then(|()| fs::File::create_new(&copy))?;
+                let file = make_parent().and_then(|()| fs::File::create_new(&copy))?;
                 // A background command may have written since the scan. What is kept is what counts.
                 *hash = tree::copy_hashing(bytes, &file)?;
                 file.set_permissions(fs::Permissions::from_mode(*mode | 0o400))
             }
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_is_stored_as_in_format_1() {
+        let change = Change {
+            path: "x".into(),
+            before: Version::Absent,
+            after: Version::Folder { mode: 7 },
+            shown: true,
+        };
+        assert_eq!(postcard::to_stdvec(&change).unwrap(), [0, 1, b'x', 0, 3, 7, 1]);
     }
 }

@@ -20,18 +20,18 @@ use crate::{
 };
 
 /// In a task's record: the objects that its worktree started with. It is also the sign that it has one.
-pub const KNOWN: &str = "objects";
+pub const INITIAL_OBJECTS: &str = "objects";
 const GIT: &str = ".git";
 
 /// Notes in `record` what the new worktree `copy` has.
 pub fn note_start(record: &Path, copy: &Path) -> Result<()> {
     let known: io::Result<Vec<_>> = objects(&copy.join(GIT)).collect();
-    tree::save(&record.join(KNOWN), &known?)
+    tree::save(&record.join(INITIAL_OBJECTS), &known?)
 }
 
 /// The git directories in `copy` that have new objects, or cannot be read. Ignored folders are not searched.
 pub fn git_dirs_with_work(record: &Path, copy: &Path) -> Vec<PathBuf> {
-    let known: HashSet<OsString> = tree::load(&record.join(KNOWN)).unwrap_or_default();
+    let known: HashSet<OsString> = tree::load(&record.join(INITIAL_OBJECTS)).unwrap_or_default();
     let is_new = |object: io::Result<OsString>| !object.is_ok_and(|object| known.contains(&object));
     let has_work = |git_dir: &PathBuf| {
         let git_dir = copy.join(git_dir);
@@ -59,7 +59,7 @@ fn folders(record: &Path) -> BTreeSet<PathBuf> {
     tree::differences(None, Some(&start), Path::new(""), &mut all);
     let old = all.into_iter().filter(|it| it.after.and_then(tree::Node::tree).is_some()).map(|it| it.path);
     let changes = Changes::load(record).map(|changes| changes.list).unwrap_or_default();
-    let new = changes.into_iter().filter(|change| matches!(change.versions[1], Version::Folder { .. }));
+    let new = changes.into_iter().filter(|change| matches!(change.after, Version::Folder { .. }));
     old.chain(new.map(|change| change.path.into())).chain([PathBuf::new()]).collect()
 }
 

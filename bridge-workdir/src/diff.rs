@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::{
     Error, FileChange, Result,
-    changes::{Change, Changes, SIDES},
+    changes::{Change, Changes, Side},
     git::{self, Git},
 };
 
@@ -46,7 +46,8 @@ impl Changes {
     }
 
     fn count_lines(&self, git: &Git) -> Result<HashMap<PathBuf, [Option<u64>; 2]>> {
-        let (listed, _) = git::output(&mut git_diff(git, &self.folder, &["--numstat", "-z"])?, 1)?;
+        // Git exits with 1 if there are differences.
+        let listed = git::run(&mut git_diff(git, &self.folder, &["--numstat", "-z"])?, 0..=1)?.stdout;
         // For each file: `added<TAB>removed<TAB>`, its old path and its new one, where a missing one is /dev/null.
         let fields: Vec<_> = listed.split(|byte| *byte == 0).collect();
         let entry = |[counts, old, new]: &[&[u8]; 3]| {
@@ -72,7 +73,7 @@ impl Changes {
             return Ok(page);
         }
         // Git is never given `path`, which on one side may lead through a file or a link.
-        let part = (path != Path::new("")).then(|| self.link_apart(&shown)).transpose()?;
+        let part = (path != Path::new("")).then(|| self.link_subset(&shown)).transpose()?;
         let folder = part.as_ref().map_or(&*self.folder, TempDir::path);
         let mut child = git_diff(git, folder, &[])?.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let mut window = Vec::new();
@@ -84,7 +85,7 @@ impl Changes {
             return Err(Error::Git("it cannot diff the kept files".into()));
         }
         read.transpose()?;
-        let used = fitting(&window, room);
+        let used = bytes_that_fit(&window, room);
         page.next = (used < window.len()).then_some(offset + used as u64);
         window.truncate(used);
         page.diff = window;
@@ -92,10 +93,11 @@ impl Changes {
     }
 
     /// Another `a` and `b`, with only these changes.
-    fn link_apart(&self, changes: &[&Change]) -> io::Result<TempDir> {
+    fn link_subset(&self, changes: &[&Change]) -> io::Result<TempDir> {
         let part = tempfile::tempdir_in(&self.folder)?;
-        for (index, side) in SIDES.into_iter().enumerate() {
-            changes.iter().try_for_each(|change| self.link_into(&part.path().join(side), change, index))?;
+        for side in Side::BOTH {
+            let folder = part.path().join(side.folder());
+            changes.iter().try_for_each(|change| self.link_into(&folder, change, side))?;
         }
         Ok(part)
     }
@@ -103,30 +105,28 @@ impl Changes {
 
 /// Compares the `a` and `b` in `folder`.
 fn git_diff(git: &Git, folder: &Path, options: &[&str]) -> Result<std::process::Command> {
-    SIDES.into_iter().try_for_each(|side| fs::create_dir_all(folder.join(side)))?;
+    let sides = Side::BOTH.map(Side::folder);
+    sides.into_iter().try_for_each(|side| fs::create_dir_all(folder.join(side)))?;
     let mut diff =
         git.command(folder, ["diff", "--no-index", "--no-renames", "--no-prefix", "--no-ext-diff"])?;
-    diff.args(options).arg("--").args(SIDES);
+    diff.args(options).arg("--").args(sides);
     Ok(diff)
 }
 
 /// How many of `bytes` fit in `room` as text, in whole lines if one fits.
-fn fitting(bytes: &[u8], mut room: usize) -> usize {
-    const STRAY: char = char::REPLACEMENT_CHARACTER;
-    let letters = bytes.utf8_chunks().flat_map(|chunk| {
-        let valid = chunk.valid().chars().map(|letter| (letter, letter.len_utf8()));
-        valid.chain(chunk.invalid().iter().map(|_| (STRAY, 1)))
+fn bytes_that_fit(bytes: &[u8], mut room: usize) -> usize {
+    const INVALID: char = char::REPLACEMENT_CHARACTER;
+    let chars = bytes.utf8_chunks().flat_map(|chunk| {
+        let valid = chunk.valid().chars().map(|c| (c, c.len_utf8()));
+        valid.chain(chunk.invalid().iter().map(|_| (INVALID, 1)))
     });
     let (mut used, mut whole_lines) = (0, None);
-    for (letter, length) in letters {
-        let size = if letter == STRAY {
-            SPELLED_BYTE_SIZE * length
-        } else {
-            text::size(letter.encode_utf8(&mut [0; 4]))
-        };
+    for (c, length) in chars {
+        let size =
+            if c == INVALID { SPELLED_BYTE_SIZE * length } else { text::size(c.encode_utf8(&mut [0; 4])) };
         let Some(left) = room.checked_sub(size) else { return whole_lines.unwrap_or(used) };
         (room, used) = (left, used + length);
-        if letter == '\n' {
+        if c == '\n' {
             whole_lines = Some(used);
         }
     }

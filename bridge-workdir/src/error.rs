@@ -18,7 +18,9 @@ pub enum Error {
     /// Someone deleted the worktree before its changes were recorded.
     #[error("its worktree has been deleted")]
     WorktreeGone,
-    /// The system said no.
+    /// Any other error of the system.
     #[error(transparent)]
     Io(#[from] io::Error),
 }
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;

@@ -2,8 +2,9 @@
 
 use std::{
     ffi::OsStr,
+    ops::RangeInclusive,
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Command, Output, Stdio},
 };
 
 use crate::{Error, Result};
@@ -41,11 +42,12 @@ impl Git {
     }
 }
 
-/// What a command prints, and its exit code, which must be at most `highest`.
-pub fn output(command: &mut Command, highest: i32) -> Result<(Vec<u8>, i32)> {
+/// Runs a command to its end. An exit code outside `allowed` is an error.
+pub fn run(command: &mut Command, allowed: RangeInclusive<i32>) -> Result<Output> {
     let output = command.output()?;
-    match output.status.code().filter(|code| *code <= highest) {
-        Some(code) => Ok((output.stdout, code)),
-        None => Err(Error::Git(String::from_utf8_lossy(&output.stderr).trim().to_owned())),
+    if output.status.code().is_some_and(|code| allowed.contains(&code)) {
+        Ok(output)
+    } else {
+        Err(Error::Git(String::from_utf8_lossy(&output.stderr).trim().to_owned()))
     }
 }

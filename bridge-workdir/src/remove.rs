@@ -10,7 +10,7 @@ use cap_std::{
     fs::{Dir, Permissions, PermissionsExt},
 };
 
-/// Removes what it can of one of the bridge's own folders, read-only folders in it too, as Go's module cache has.
+/// Removes what it can of a folder of ours, even with read-only folders in it, such as Go's module cache.
 pub fn remove(folder: &Path) {
     if fs::remove_dir_all(folder).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         let _ = Dir::open_ambient_dir(folder, ambient_authority()).map(|top| unlock(&top));

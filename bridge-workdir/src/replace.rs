@@ -11,8 +11,8 @@ use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, Pe
 
 use crate::{
     scan,
+    sync_batch::SyncBatch,
     tree::{self, Version, is_leaf},
-    unsynced::Unsynced,
 };
 
 const OWNER_WRITES: u32 = 0o200;
@@ -88,7 +88,7 @@ pub fn blocking_parent<'a>(dir: &Dir, path: &'a Path) -> Option<&'a Path> {
 
 /// Copies what the steps replace into `saved`, safely on disk. Returns whether there was anything.
 fn save(dir: &Dir, steps: &[Step<'_>], saved: &Path) -> io::Result<bool> {
-    let (mut unsynced, mut folders) = (Unsynced::default(), HashSet::new());
+    let (mut sync_batch, mut folders) = (SyncBatch::default(), HashSet::new());
     for step in steps.iter().filter(|step| is_leaf(&step.now)) {
         let copy = saved.join(step.path);
         fs::create_dir_all(copy.parent().unwrap_or(saved))?;
@@ -101,13 +101,13 @@ fn save(dir: &Dir, steps: &[Step<'_>], saved: &Path) -> io::Result<bool> {
                 if tree::copy_hashing(scan::open(dir, step.path)?, &file)? != *hash {
                     return Err(changed_meanwhile(step.path));
                 }
-                unsynced.add(file)?;
+                sync_batch.add(file)?;
             }
             _ => {}
         }
     }
-    folders.iter().try_for_each(|folder| unsynced.add(fs::File::open(saved.join(folder))?))?;
-    unsynced.sync()?;
+    folders.iter().try_for_each(|folder| sync_batch.add(fs::File::open(saved.join(folder))?))?;
+    sync_batch.sync()?;
     Ok(!folders.is_empty())
 }
 
@@ -131,18 +131,20 @@ fn set_folder_mode(dir: &Dir, path: &Path, mode: u32) -> io::Result<()> {
 /// Takes the steps. The read-only folders that they are in, such as a module cache, are writable meanwhile.
 fn perform(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
     let parents: HashSet<_> = steps.iter().filter_map(|step| step.path.parent()).collect();
-    let locked: Vec<_> = parents
+    let read_only: Vec<_> = parents
         .into_iter()
         .filter_map(|parent| parent.ancestors().find_map(|path| Some((path, folder_mode(dir, path)?))))
         .filter(|(_, mode)| mode & OWNER_WRITES == 0)
         .collect();
-    let give_locked =
-        |added: u32| locked.iter().for_each(|(path, mode)| _ = set_folder_mode(dir, path, mode | added));
-    give_locked(OWNER_WRITES);
+    for (path, mode) in &read_only {
+        let _ = set_folder_mode(dir, path, mode | OWNER_WRITES);
+    }
     let written = write(dir, steps);
-    give_locked(0);
+    for (path, mode) in &read_only {
+        let _ = set_folder_mode(dir, path, *mode);
+    }
     written?;
-    // Last, since a folder's mode may forbid writing in it.
+    // Modes are set last, since a folder's mode may forbid writing in it.
     steps.iter().rev().try_for_each(|step| match step.wanted {
         Version::Folder { mode } => set_folder_mode(dir, step.path, mode),
         _ => Ok(()),
@@ -152,7 +154,7 @@ fn perform(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
 /// Removes from the inside out, then drafts from the outside in, then puts each draft in its place.
 fn write(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
     let is_folder = |version: &Version| matches!(version, Version::Folder { .. });
-    // A last look, so that only an edit within microseconds could be replaced unsaved.
+    // Each path is checked once more, so that only an edit within microseconds could be replaced unsaved.
     let unchanged = |step: &Step<'_>| match version_at(dir, step.path)? {
         found if found == step.now || found == Version::Absent => Ok(found != Version::Absent),
         _ => Err(changed_meanwhile(step.path)),
@@ -174,7 +176,7 @@ fn write(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
 
 /// Makes the wanted folders, and a draft of each wanted file and link, safely on disk.
 fn write_drafts(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
-    let mut unsynced = Unsynced::default();
+    let mut sync_batch = SyncBatch::default();
     for step in steps {
         let draft = step.draft();
         if is_leaf(&step.wanted) {
@@ -189,10 +191,10 @@ fn write_drafts(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
                     dir.open_with(draft, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
                 io::copy(&mut fs::File::open(&step.source)?, &mut file)?;
                 file.set_permissions(Permissions::from_mode(*mode))?;
-                unsynced.add(file.into_std())?;
+                sync_batch.add(file.into_std())?;
             }
             Version::Absent | Version::Unreadable => {}
         }
     }
-    unsynced.sync()
+    sync_batch.sync()
 }

@@ -85,6 +85,6 @@ impl Repo {
         list.env("GIT_DIR", stand_in.path())
             .env("GIT_INDEX_FILE", index)
             .env("GIT_OBJECT_DIRECTORY", self.common_dir.join("objects"));
-        Ok(git::output(&mut list, 0)?.0)
+        Ok(git::run(&mut list, 0..=0)?.stdout)
     }
 }

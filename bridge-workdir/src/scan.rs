@@ -18,7 +18,7 @@ use crate::{
     git::Git,
     repo::{Repo, read_text, text_of},
     rules::{self, Rules},
-    tree::{self, Content, File, Node, Snapshot, Tree},
+    tree::{self, Content, File, Node, Snapshot, Stamp, Tree},
 };
 
 const MAX_ENTRIES: u64 = 300_000;
@@ -119,7 +119,8 @@ impl Scan<'_> {
         match (self.ignoring, level.earlier) {
             (Ignoring::AsEarlier, Some(earlier)) => {
                 (tree.rules, tree.is_repo) = (earlier.rules.clone(), earlier.is_repo);
-                // A folder that was empty is as good as new, but it may have had ignored files.
+                // A folder that was empty takes its new rules too, but they may only ignore more, since it
+                // may have had ignored files.
                 late_rules = earlier.nodes.is_empty().then(own_rules).flatten();
             }
             // A new folder has no earlier rules. It may have been moved here, with its ignored files.
@@ -153,8 +154,7 @@ impl Scan<'_> {
         if self.entries.fetch_add(tree.nodes.len() as u64, Relaxed) + tree.nodes.len() as u64 > MAX_ENTRIES {
             return Err(Error::TooLarge("300,000 files and folders that are not ignored"));
         }
-        let sizes =
-            tree.nodes.iter().map(|node| if let Content::File(file) = &node.content { file.size } else { 0 });
+        let sizes = tree.nodes.iter().filter_map(Node::file).map(|file| file.size);
         let bytes = sizes.fold(0_u64, u64::saturating_add).min(MAX_BYTES + 1);
         if self.bytes.fetch_add(bytes, Relaxed) + bytes > MAX_BYTES {
             return Err(Error::TooLarge("2 GiB in files that are not ignored"));
@@ -207,7 +207,11 @@ impl Scan<'_> {
         let tick_ms = if found.ctime_nsec() == 0 { 2000 } else { 20 };
         let is_settled =
             found.ctime().saturating_mul(1000) + found.ctime_nsec() / 1_000_000 + tick_ms < self.now_ms;
-        let stamp = is_settled.then(|| (found.ino(), found.ctime(), found.ctime_nsec()));
+        let stamp = is_settled.then(|| Stamp {
+            inode: found.ino(),
+            ctime: found.ctime(),
+            ctime_nsec: found.ctime_nsec(),
+        });
         match earlier.map(|node| &node.content) {
             Some(Content::File(old)) if stamp.is_some() && old.stamp == stamp && old.size == found.len() => {
                 old.clone()

@@ -1,4 +1,4 @@
-//! The folders that the bridge keeps for tasks, and one task's life in them.
+//! The folders that are kept for tasks, and one task's life in them.
 
 use std::{
     fs,
@@ -10,13 +10,14 @@ use bridge_core::TaskId;
 use cap_std::{ambient_authority, fs::Dir};
 
 use crate::{
-    DiffPage, Error, FileChange, Outcome, Result, baseline,
-    changes::{Change, Changes},
+    ApplyOutcome, DiffPage, Error, FileChange, Result,
+    apply::{Direction, apply},
+    baseline,
+    changes::{After, Before, Change, Changes},
     commits,
     git::Git,
     remove::remove,
     scan::{Ignoring, scan},
-    transplant::transplant,
     tree::Version,
     worktree,
 };
@@ -35,8 +36,7 @@ pub struct TaskFolder {
     source: PathBuf,
     /// Its snapshot, and later its changes.
     record: PathBuf,
-    /// Holds its worktree, if it has one.
-    holder: PathBuf,
+    worktree_parent: PathBuf,
 }
 
 /// Where the work of a discarded worktree is.
@@ -61,8 +61,9 @@ impl Workdirs {
 
     /// A task that works in `source`, a real path, or in a copy of it.
     pub fn task(&self, id: &TaskId, source: &Path) -> TaskFolder {
-        let (record, holder) = (self.records().join(id.as_str()), self.worktrees().join(id.as_str()));
-        TaskFolder { workdirs: self.clone(), source: source.to_owned(), record, holder }
+        let (record, worktree_parent) =
+            (self.records().join(id.as_str()), self.worktrees().join(id.as_str()));
+        TaskFolder { workdirs: self.clone(), source: source.to_owned(), record, worktree_parent }
     }
 
     /// Deletes all that is kept for these tasks.
@@ -81,7 +82,7 @@ impl Workdirs {
     }
 }
 
-/// The bridge is not confined, so it goes into a task's folder only through a handle that cannot lead out.
+/// This process is not confined, so it goes into a task's folder only through a handle that cannot lead out.
 fn open(folder: &Path) -> Result<Dir> {
     if folder.canonicalize()? != folder {
         return Err(std::io::Error::other("it now leads elsewhere").into());
@@ -92,7 +93,7 @@ fn open(folder: &Path) -> Result<Dir> {
 impl TaskFolder {
     /// Where the task's private copy is, or would be. It has the source's name, which build tools may use.
     pub fn worktree(&self) -> PathBuf {
-        self.holder.join(self.source.file_name().unwrap_or_default())
+        self.worktree_parent.join(self.source.file_name().unwrap_or_default())
     }
 
     /// Takes the snapshot that the task's changes are measured from.
@@ -113,7 +114,7 @@ impl TaskFolder {
         };
         make().inspect_err(|error| {
             self.remove_worktree();
-            self.heal(error);
+            self.drop_cache_if_damaged(error);
         })
     }
 
@@ -149,8 +150,8 @@ impl TaskFolder {
 
     /// Ends the measuring: removes the snapshot and the worktree, and keeps the recorded changes.
     pub fn release(&self) {
-        // In this order, the source is never compared in the worktree's stead.
-        [baseline::SNAPSHOT, baseline::PACK, commits::KNOWN]
+        // The snapshot goes first, or after a crash the source could be compared in place of the worktree.
+        [baseline::SNAPSHOT, baseline::PACK, commits::INITIAL_OBJECTS]
             .into_iter()
             .for_each(|name| _ = fs::remove_file(self.record.join(name)));
         self.remove_worktree();
@@ -184,22 +185,22 @@ impl TaskFolder {
     }
 
     /// Makes the recorded changes in the source folder.
-    pub fn apply(&self) -> Result<Outcome> {
-        transplant(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, 0)
+    pub fn apply(&self) -> Result<ApplyOutcome> {
+        apply(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, Direction::Apply)
     }
 
     /// Takes the recorded changes back out of the source folder.
-    pub fn undo(&self) -> Result<Outcome> {
-        transplant(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, 1)
+    pub fn undo(&self) -> Result<ApplyOutcome> {
+        apply(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, Direction::Undo)
     }
 
     /// Saves what a worktree has by now, ahead of its discarding.
     pub fn save_work(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Saved> {
         let (changes, copy) = (self.record_changes(is_secret), self.worktree());
-        let is_kept = |change: &Change| change.versions[1] != Version::Unreadable;
+        let is_kept = |change: &Change| change.after != Version::Unreadable;
         match changes {
             Ok(changes) if changes.list.iter().all(is_kept) || !copy.exists() => {
-                Ok(Saved::Files(changes.gather()?))
+                Ok(Saved::Files(changes.collect_for_discard()?))
             }
             Ok(_) => Ok(Saved::Worktree(copy)),
             Err(Error::WorktreeGone) => Ok(Saved::Files(None)),
@@ -212,17 +213,17 @@ impl TaskFolder {
     }
 
     fn record_changes(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Changes> {
-        let is_copy = self.record.join(commits::KNOWN).try_exists()?;
-        if is_copy && !self.worktree().try_exists()? {
+        let is_worktree = self.record.join(commits::INITIAL_OBJECTS).try_exists()?;
+        if is_worktree && !self.worktree().try_exists()? {
             return Changes::load(&self.record).map_err(|_| Error::WorktreeGone);
         }
         let (before, pack) = baseline::linked(&self.record)?;
-        let dir = open(&if is_copy { self.worktree() } else { self.source.clone() })?;
+        let dir = open(&if is_worktree { self.worktree() } else { self.source.clone() })?;
         let after = scan(&dir, &self.source, &before, Ignoring::AsEarlier, None)?;
-        let changes = Changes::record(&self.record, (&before, &pack), (&after, &dir), is_copy, |path| {
-            is_secret(&self.source.join(path))
-        });
-        changes.inspect_err(|error| self.heal(error))
+        let start = Before { snapshot: &before, pack: &pack };
+        let end = After { snapshot: &after, dir: &dir, is_worktree };
+        let changes = Changes::record(&self.record, start, end, |path| is_secret(&self.source.join(path)));
+        changes.inspect_err(|error| self.drop_cache_if_damaged(error))
     }
 
     fn snapshot(&self) -> Result<Dir> {
@@ -234,11 +235,11 @@ impl TaskFolder {
     }
 
     fn remove_worktree(&self) {
-        remove(&self.holder);
+        remove(&self.worktree_parent);
     }
 
     /// A damaged pack must not fail the next task too.
-    fn heal(&self, error: &Error) {
+    fn drop_cache_if_damaged(&self, error: &Error) {
         if matches!(error, Error::NoSnapshot) {
             baseline::forget(&self.workdirs.caches(), &self.source);
         }

@@ -49,15 +49,23 @@ pub enum Content {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct File {
     pub size: u64,
-    /// Its inode and change time, if those will show any later change.
-    pub stamp: Option<(u64, i64, i64)>,
+    /// `None` if it changed so lately that a further change might get the same stamp.
+    pub stamp: Option<Stamp>,
     /// `None` until it is read, or if it cannot be.
     pub hash: Option<Hash>,
     /// Where the pack has its bytes.
     pub offset: Option<u64>,
 }
 
-/// What stands at a path, as far as telling versions apart goes.
+/// Differs once a file has been written or replaced.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub inode: u64,
+    pub ctime: i64,
+    pub ctime_nsec: i64,
+}
+
+/// What is at a path, in just enough detail to tell two versions apart.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
     Absent,
@@ -91,6 +99,10 @@ impl Tree {
 impl Node {
     pub fn tree(&self) -> Option<&Tree> {
         if let Content::Folder(tree) = &self.content { Some(tree) } else { None }
+    }
+
+    pub fn file(&self) -> Option<&File> {
+        if let Content::File(file) = &self.content { Some(file) } else { None }
     }
 
     pub fn version(&self) -> Version {
@@ -136,19 +148,22 @@ pub fn differences<'a>(
 
 /// Copies all of `from` to `to`, and returns its hash.
 pub fn copy_hashing(mut from: impl Read, to: impl Write) -> io::Result<Hash> {
-    struct Tee<W>(blake3::Hasher, W);
+    struct Tee<W> {
+        hasher: blake3::Hasher,
+        output: W,
+    }
     impl<W: Write> Write for Tee<W> {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.1.write_all(bytes)?;
-            self.0.write(bytes)
+            self.output.write_all(bytes)?;
+            self.hasher.write(bytes)
         }
         fn flush(&mut self) -> io::Result<()> {
-            self.1.flush()
+            self.output.flush()
         }
     }
-    let mut tee = io::BufWriter::with_capacity(64 << 10, Tee(blake3::Hasher::new(), to));
+    let mut tee = io::BufWriter::with_capacity(64 << 10, Tee { hasher: blake3::Hasher::new(), output: to });
     io::copy(&mut from, &mut tee)?;
-    Ok(tee.into_inner().map_err(io::IntoInnerError::into_error)?.0.finalize())
+    Ok(tee.into_inner().map_err(io::IntoInnerError::into_error)?.hasher.finalize())
 }
 
 /// Replaces a file, which is missing for a moment but never half written. Its checksum tells if a power cut has

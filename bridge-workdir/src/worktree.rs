@@ -52,8 +52,8 @@ pub fn add_git(git: &Git, copy: &Path, source: &Path) -> Result<()> {
     let configure = |args: &[&str]| {
         let mut config =
             git.command(copy, [OsStr::new("config"), "--file".as_ref(), git_dir.join("config").as_ref()])?;
-        // 5 is for unsetting what is not set.
-        git::output(config.args(args), 5).map(drop)
+        // Git exits with 5 when it is told to unset a key that is not set.
+        git::run(config.args(args), 0..=5).map(drop)
     };
     let identify = || {
         // Only files are applied, never commits, so it does not matter whose they are.
@@ -63,7 +63,7 @@ pub fn add_git(git: &Git, copy: &Path, source: &Path) -> Result<()> {
     };
     let Some(repo) = Repo::at(source) else {
         let run = |args: &[&str]| {
-            git::output(git.command(copy, args)?.env("GIT_DIR", &git_dir).env("GIT_WORK_TREE", copy), 0)
+            git::run(git.command(copy, args)?.env("GIT_DIR", &git_dir).env("GIT_WORK_TREE", copy), 0..=0)
         };
         run(&["init", "--quiet", "--template=", "--initial-branch=main"])?;
         identify()?;
@@ -107,8 +107,8 @@ fn share_objects(from: &Path, to: &Path) -> io::Result<()> {
         if !seen.insert(store.clone()) {
             continue;
         }
-        let lenders = read_text(&store.join(ALTERNATES)).unwrap_or_default();
-        waiting.extend(lenders.lines().filter_map(|lender| store.join(lender).canonicalize().ok()));
+        let alternates = read_text(&store.join(ALTERNATES)).unwrap_or_default();
+        waiting.extend(alternates.lines().filter_map(|alternate| store.join(alternate).canonicalize().ok()));
         if !store.starts_with("/tmp") {
             borrowed.extend([store.as_os_str().as_encoded_bytes(), b"\n"].concat());
             continue;

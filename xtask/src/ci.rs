@@ -26,7 +26,10 @@ pub fn run() -> Result<()> {
     shell::run(&mut cargo(&["fmt", "--all", "--check"]))?;
     shell::run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
     tidy::run()?;
-    docs::run(true)?;
+    docs::run(docs::Mode::Check)?;
+    shell::run(cargo(&["doc", "--workspace", "--no-deps", "--locked"]).env("RUSTDOCFLAGS", "-D warnings"))?;
+    let deny = prerequisites::cargo_deny()?;
+    shell::run(Command::new(deny).args(["--locked", "check", "licenses", "bans"]).current_dir(ROOT))?;
     let python = install::python_tools("linters", &["ruff==0.14.0", "mypy==1.18.2"]);
     let lint =
         |tool: &str, args: &[&str]| shell::run(Command::new(python.join(tool)).args(args).current_dir(ROOT));

@@ -1,8 +1,9 @@
-//! `cargo xtask docs`: writes the reference pages from what the binary says of itself.
+//! `cargo xtask docs`: writes the reference pages from the error codes, and from what the binary says of itself.
 
 use std::{fmt::Write, fs, path::Path, process::Command};
 
 use anyhow::{Result, ensure};
+use bridge_core::ErrorCode;
 use serde_json::Value;
 
 use crate::cargo::{Profile, ROOT, build_bridge};
@@ -27,23 +28,47 @@ applies once the server is restarted; `config_get` shows the settings in force.
 Variables for a managed Harness, such as `DEEPSEEK_API_KEY`, come from the server's environment, or else from
 `~/.config/hermes-dsh-bridge/harness.env`, which `setup` writes.";
 
-pub fn run(check: bool) -> Result<()> {
+const ERRORS_INTRO: &str = "\
+A failure has `error`, with its cause and the next step, and one of these as its `code`. Match on the code: a
+released one is never renamed or removed, while the words of `error` may change.";
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Write,
+    /// Fail if a page is stale.
+    Check,
+}
+
+pub fn run(mode: Mode) -> Result<()> {
     let output = Command::new(build_bridge(Profile::Debug)?).arg("reference").output()?;
     let reference: Value = serde_json::from_slice(&output.stdout)?;
-    for (name, text) in
-        [("TOOLS.md", tools(&reference["tools"])?), ("CONFIG.md", config(&reference["settings"])?)]
-    {
+    let pages = [
+        ("TOOLS.md", tools(&reference["tools"])?),
+        ("CONFIG.md", config(&reference["settings"])?),
+        ("ERRORS.md", errors()?),
+    ];
+    for (name, text) in pages {
         let path = Path::new(ROOT).join("docs").join(name);
-        if check {
-            ensure!(
+        match mode {
+            Mode::Write => fs::write(path, text)?,
+            Mode::Check => ensure!(
                 fs::read_to_string(path).is_ok_and(|found| found == text),
                 "docs/{name} is stale; run `cargo xtask docs`"
-            );
-        } else {
-            fs::write(path, text)?;
+            ),
         }
     }
     Ok(())
+}
+
+fn errors() -> Result<String> {
+    let mut page =
+        format!("{GENERATED}\n\n# Error codes\n\n{ERRORS_INTRO}\n\n| Code | Meaning |\n|---|---|\n");
+    let mut codes = ErrorCode::ALL.to_vec();
+    codes.sort_by_cached_key(ErrorCode::to_string);
+    for code in codes {
+        writeln!(page, "| `{code}` | {} |", code.meaning().trim().replace('\n', " "))?;
+    }
+    Ok(page)
 }
 
 fn tools(tools: &Value) -> Result<String> {

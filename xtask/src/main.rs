@@ -18,9 +18,9 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
-    /// Install what is missing, then check format, lints and layout, and run every test
+    /// Install what is missing, then check format, lints, layout, docs and dependencies, and run every test
     Ci,
-    /// Check each crate's dependencies and lint table
+    /// Check the table of crates, rings of files, lint tables and the size of the binary's crate
     Tidy,
     /// Fix a failing test through the bridge and a real Harness, with a scripted model
     Demo,
@@ -49,7 +49,7 @@ fn main() -> anyhow::Result<()> {
     match Chore::parse() {
         Chore::Ci => ci::run(),
         Chore::Tidy => tidy::run(),
-        Chore::Docs => docs::run(false),
+        Chore::Docs => docs::run(docs::Mode::Write),
         Chore::Release => release::run(),
         Chore::Chaos { tasks, seed } => chaos::run(tasks, seed),
         Chore::Demo => demo::run(),

@@ -1,21 +1,27 @@
 //! Installs the programs that checks and tests need, or says how.
 
-use std::process::Command;
+use std::{path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use bridge_testkit::Browser;
+use bridge_testkit::{Browser, install};
 
-use crate::shell::{run, succeeds};
+use crate::{
+    cargo::cargo,
+    shell::{run, succeeds},
+};
+
+const CARGO_DENY_VERSION: &str = "0.21.0";
 
 /// A rustup component, and the cargo subcommand that it brings.
 const COMPONENTS: [(&str, &str); 2] = [("rustfmt", "fmt"), ("clippy", "clippy")];
 
 /// A Debian package, and a command that succeeds once it is installed.
-const PACKAGES: [(&str, &str, &[&str]); 4] = [
+const PACKAGES: [(&str, &str, &[&str]); 5] = [
     ("python3-venv", "python3", &["-c", "import ensurepip, venv"]),
     ("git", "git", &["--version"]),
     ("curl", "curl", &["--version"]),
     ("bubblewrap", "bwrap", &["--version"]),
+    ("libfaketime", "sh", &["-c", "ls /usr/lib/*/faketime/libfaketime.so.1"]),
 ];
 
 /// Makes sure of rustfmt and clippy.
@@ -29,7 +35,7 @@ pub fn rust_components() -> Result<()> {
     Ok(())
 }
 
-/// Makes sure of Python with venv, git, curl, a browser, and a bubblewrap that works.
+/// Makes sure of Python with venv, git, curl, libfaketime, a browser, and a bubblewrap that works.
 pub fn system_packages() -> Result<()> {
     let missing: Vec<_> = PACKAGES
         .iter()
@@ -50,6 +56,19 @@ pub fn system_packages() -> Result<()> {
          `sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`; a container must allow namespaces"
     );
     Ok(())
+}
+
+/// The pinned cargo-deny, which is built on first use.
+pub fn cargo_deny() -> Result<PathBuf> {
+    let root = install::target_dir().join(format!("pinned/cargo-deny-{CARGO_DENY_VERSION}"));
+    let program = root.join("bin/cargo-deny");
+    if !program.exists() {
+        // An unoptimised build is much quicker to make, and checks this workspace in seconds.
+        let mut install =
+            cargo(&["install", "--locked", "--debug", "cargo-deny", "--version", CARGO_DENY_VERSION]);
+        run(install.arg("--root").arg(root).env("CARGO_PROFILE_DEV_DEBUG", "false"))?;
+    }
+    Ok(program)
 }
 
 fn apt_get() -> Command {

@@ -28,12 +28,14 @@ const FILES: [&str; 8] = [
     "LICENSE-MIT",
     "docs",
 ];
-const LIBRARIES: [&str; 5] = [
+const LIBRARIES: [&str; 7] = [
     "hermes-dsh-core",
     "hermes-dsh-fs-jail",
     "hermes-dsh-approvals",
     "hermes-dsh-sessions",
+    "hermes-dsh-workdir",
     "hermes-dsh-harness",
+    "hermes-dsh-sandbox",
 ];
 
 pub fn run() -> Result<()> {

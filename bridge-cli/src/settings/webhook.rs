@@ -26,7 +26,7 @@ fn origin_only<S: Serializer>(SecretUrl(url): &SecretUrl, serializer: S) -> Resu
     serializer.collect_str(&format_args!("{}/{HIDDEN}", url.origin().ascii_serialization()))
 }
 
-/// The outbox knows a receiver by its URL, so two entries with one URL would take each other's events.
+/// The journal knows a receiver by its URL, so two entries with one URL would take each other's events.
 pub(super) fn check(hooks: &[Webhook]) -> Result<(), String> {
     for (number, hook) in (1..).zip(hooks) {
         if let Some(earlier) = hooks[..number - 1].iter().position(|it| it.url.0 == hook.url.0) {

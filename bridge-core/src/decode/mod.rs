@@ -7,7 +7,7 @@ mod data;
 mod message;
 mod stream;
 
-use std::{borrow::Cow, fmt};
+use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
@@ -15,7 +15,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use self::data::Data;
+use self::{data::Data, message::Text};
 use crate::{Event, EventKind};
 
 /// A row is not JSON, or lacks what its type must have. It does not quote the row, which may hold
@@ -114,9 +114,6 @@ impl<'de> Visitor<'de> for RowVisitor {
         Ok(Row(Event { seq, time, kind }))
     }
 }
-
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[cfg(test)]
 mod tests {

@@ -8,7 +8,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::Text;
+use super::message::Text;
 use crate::Usage;
 
 /// A count as a provider may give it, which must not cost the row its text.

@@ -1,20 +1,23 @@
 //! What agents do: turns, requests, background commands and sub-agents.
 
 use bridge_core::{
-    Event, EventKind, Harness, HarnessError, ModelId, SandboxMode, SessionId, TurnEnd,
-    harness::{Answer, Ask, Delivery, HarnessState, Reply, Request, RequestEvent},
+    Event, EventKind, HarnessError, ModelId, SandboxMode, SessionId, SourceKind, TurnEnd,
+    harness::{
+        Agents, Answer, Ask, Catalog, Delivery, HarnessState, Process, Reply, Request, RequestEvent,
+        Requests, Sessions,
+    },
 };
-use bridge_harness::{Connect, Dsh};
+use bridge_harness::Dsh;
 use bridge_testkit::{Remote, Scratch, Step, eventually, within};
 use futures::{StreamExt, stream::BoxStream};
 use serde_json::json;
 
-use crate::{managed::launch, rest_of_turn, start_turn, stuck_subagent};
+use crate::{managed::launch, rest_of_turn, start_managed, start_turn, stuck_subagent};
 
 #[tokio::test]
 async fn agents_work_ask_and_are_stopped() {
     let scratch = Scratch::new();
-    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let harness = start_managed(launch(&scratch)).await;
     a_turn(&harness, &scratch).await;
     bad_input(&harness, &scratch).await;
     a_waiting_prompt(&harness, &scratch).await;
@@ -169,7 +172,13 @@ async fn background_work(harness: &Dsh, scratch: &Scratch) {
     })
     .await;
     let since = harness.follow(&session, Some(before)).await.unwrap().backlog;
-    assert!(format!("{since:?}").contains("subagent-settled"), "the parent is told first: {since:?}");
+    let tells_of_end = |event: &Event| match &event.kind {
+        EventKind::InboxSpliced { inserted, .. } => {
+            inserted.iter().any(|item| item.source.kind == SourceKind::SubagentEnded)
+        }
+        _ => false,
+    };
+    assert!(since.iter().any(tells_of_end), "the parent is told first: {since:?}");
 }
 
 async fn the_user_can_still_choose_a_default(harness: &Dsh, scratch: &Scratch) {

@@ -1,8 +1,11 @@
 //! A Harness that the test runs, joined by its link.
 
-use std::{os::unix::fs::MetadataExt, sync::Arc};
+use std::{os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
 
-use bridge_core::{Event, Harness, ModelId};
+use bridge_core::{
+    Event, ModelId,
+    harness::{Agents, Catalog, Sessions, Unavailable, Wording},
+};
 use bridge_harness::{Connect, Dsh};
 use bridge_testkit::{Scratch, Step, free_port, is_running, within};
 use futures::StreamExt;
@@ -10,12 +13,12 @@ use serde_json::json;
 
 use crate::{proxy::Proxy, rest_of_turn, start_turn, stuck_subagent, unavailable};
 
-fn attach(scratch: &Scratch, link: String) -> Arc<Dsh> {
-    Dsh::start(Connect::Attached {
-        link,
-        state_dir: scratch.root().join("state"),
-        plugin: Default::default(),
-    })
+async fn attach(scratch: &Scratch, link: String) -> Arc<Dsh> {
+    attach_from(scratch.root().join("state"), link).await
+}
+
+async fn attach_from(state_dir: PathBuf, link: String) -> Arc<Dsh> {
+    Dsh::start(Connect::Attached { link, state_dir, plugin: Default::default() }, Wording::default()).await
 }
 
 /// A Harness with the patch of the state folder that [`attach`] uses.
@@ -35,7 +38,7 @@ async fn following_has_no_gap_and_no_repeat_over_a_cut_socket_and_over_pages() {
     let server = start(&scratch, 0).await;
     let (remote, proxy) = (server.remote().await, Proxy::to(server.port()).await);
     let link = server.link().replace(&format!(":{}/", server.port()), &format!(":{}/", proxy.port));
-    let harness = attach(&scratch, link);
+    let harness = attach(&scratch, link).await;
     let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
     let before = harness.inspect(&session).await.unwrap().last_seq;
 
@@ -70,7 +73,7 @@ async fn following_has_no_gap_and_no_repeat_over_a_cut_socket_and_over_pages() {
 async fn the_users_default_model_survives_concurrent_selections() {
     let scratch = Scratch::new();
     let server = start(&scratch, 0).await;
-    let (remote, harness) = (server.remote().await, attach(&scratch, server.link().into()));
+    let (remote, harness) = (server.remote().await, attach(&scratch, server.link().into()).await);
     let models = harness.models().await.unwrap();
     let other = models.available.iter().find(|model| **model != models.default).unwrap();
     let profile =
@@ -104,14 +107,8 @@ async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
     let mut server = start(&scratch, free_port()).await;
     let (link, port) = (server.link().to_owned(), server.port());
     let token = link.split_once("token=").unwrap().1;
-    let stranger = || {
-        Dsh::start(Connect::Attached {
-            link: link.clone(),
-            state_dir: scratch.root().join("new"),
-            plugin: Default::default(),
-        })
-    };
-    let harness = attach(&scratch, link.clone());
+    let stranger = || attach_from(scratch.root().join("new"), link.clone());
+    let harness = attach(&scratch, link.clone()).await;
     let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
     let steps = [stuck_subagent(), Step::say("Started.")];
     rest_of_turn(&mut start_turn(&*harness, &session, steps).await).await;
@@ -119,22 +116,20 @@ async fn the_cookie_outlasts_a_restart_and_the_link_does_not() {
 
     // A client that comes later still learns of the sub-agent.
     scratch.model().wait_for_gate("never").await;
-    let late = attach(&scratch, link.clone());
+    let late = attach(&scratch, link.clone()).await;
     assert_eq!(late.busy_subagents(&session).await.unwrap().len(), 1);
     late.stop().await;
 
     server.stop().await;
-    let unreachable = unavailable(&*stranger()).await;
+    let unreachable = unavailable(&*stranger().await).await;
     let (state, server) = tokio::join!(harness.inspect(&session), start(&scratch, port));
     assert_eq!(state.unwrap().cwd, scratch.project("app"));
-    let denied = unavailable(&*stranger()).await;
-    assert_eq!(
-        [unreachable.code.to_string(), denied.code.to_string()],
-        ["harness-unreachable", "harness-login"]
-    );
-    assert!(!unreachable.error.contains(token) && !denied.error.contains(token));
+    let denied = unavailable(&*stranger().await).await;
+    assert!(matches!(unreachable, Unavailable::Unreachable { .. }), "{unreachable}");
+    assert!(matches!(denied, Unavailable::LoginRefused(_)), "{denied}");
+    assert!(!format!("{unreachable:?} {denied:?}").contains(token));
 
     harness.stop().await;
     assert!(is_running(server.pid()));
-    attach(&scratch, link).presets().await.unwrap();
+    attach(&scratch, link).await.presets().await.unwrap();
 }

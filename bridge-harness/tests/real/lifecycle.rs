@@ -3,15 +3,15 @@
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use bridge_core::{
-    EventKind, Harness, SandboxMode, SessionId, TurnEnd,
-    harness::{HarnessState, RequestEvent},
+    EventKind, SandboxMode, SessionId, TurnEnd,
+    harness::{Catalog, HarnessState, Process, RequestEvent, Requests, Sessions, Unavailable},
 };
-use bridge_harness::{Connect, Dsh, Launch};
+use bridge_harness::{Dsh, Launch};
 use bridge_testkit::{Scratch, Step, eventually, is_running, processes_of, within};
 use futures::StreamExt;
 use rustix::process::Signal;
 
-use crate::{managed::launch, rest_of_turn, start_turn, unavailable};
+use crate::{managed::launch, rest_of_turn, start_managed, start_turn, unavailable};
 
 /// Has an unconfined agent leave a detached process behind.
 async fn leave_daemon(harness: &Dsh, project: &Path) -> (SessionId, u32) {
@@ -28,7 +28,7 @@ async fn leave_daemon(harness: &Dsh, project: &Path) -> (SessionId, u32) {
 fn abandon(launch: Launch) -> u32 {
     let owner = std::thread::spawn(|| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let harness = runtime.block_on(async { Dsh::start(Connect::Managed(launch)) });
+        let harness = runtime.block_on(start_managed(launch));
         runtime.block_on(harness.presets()).unwrap();
         let pid = harness.status().pid.unwrap();
         std::mem::forget((harness, runtime));
@@ -40,7 +40,7 @@ fn abandon(launch: Launch) -> u32 {
 #[tokio::test]
 async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
     let scratch = Scratch::new();
-    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let harness = start_managed(launch(&scratch)).await;
     let (session, stray) = leave_daemon(&harness, &scratch.project("first")).await;
     let mut requests = harness.requests();
     let live = start_turn(&*harness, &session, [Step::say("Late.").after_gate("never")]).await;
@@ -62,7 +62,7 @@ async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
     assert_ne!(first, second);
     harness.stop().await;
     assert!(!is_running(second) && !is_running(daemon));
-    assert_eq!(unavailable(&*harness).await.code.to_string(), "harness-stopped");
+    assert_eq!(unavailable(&*harness).await, Unavailable::Stopped);
     assert_eq!(within("the requests to end", requests.next()).await, None);
 }
 
@@ -70,7 +70,7 @@ async fn a_killed_harness_is_restarted_and_a_stopped_one_leaves_nothing() {
 #[tokio::test]
 async fn commands_of_a_persons_session_leave_no_zombie_under_harness() {
     let scratch = Scratch::new();
-    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let harness = start_managed(launch(&scratch)).await;
     let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
     let steps = (0..10).map(|number| Step::bash(format!("echo {number}")));
     rest_of_turn(&mut start_turn(&*harness, &session, steps).await).await;
@@ -85,7 +85,7 @@ async fn a_harness_that_outlived_its_owner_is_adopted_or_replaced() {
     let scratch = Scratch::new();
     let outdated = abandon(Launch { args: vec!["--port=0".into()], ..launch(&scratch) });
     let current = abandon(launch(&scratch));
-    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let harness = start_managed(launch(&scratch)).await;
     let (_, daemon) = leave_daemon(&harness, &scratch.project("app")).await;
     assert!(!is_running(outdated));
     assert_eq!(harness.status().pid, Some(current));

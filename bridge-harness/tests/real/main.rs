@@ -9,9 +9,19 @@ mod managed;
 mod proxy;
 mod startup;
 
-use bridge_core::{Event, EventKind, Failure, Harness, HarnessError, SessionId, harness::Delivery};
+use std::sync::Arc;
+
+use bridge_core::{
+    Event, EventKind, Harness, HarnessError, SessionId,
+    harness::{Delivery, Unavailable, Wording},
+};
+use bridge_harness::{Connect, Dsh, Launch};
 use bridge_testkit::{Step, script, within};
 use futures::{StreamExt, stream::BoxStream};
+
+async fn start_managed(launch: Launch) -> Arc<Dsh> {
+    Dsh::start(Connect::Managed(launch), Wording::default()).await
+}
 
 /// Sends a prompt that plays `steps`, and returns the session's events from just before it.
 async fn start_turn(
@@ -35,9 +45,9 @@ async fn rest_of_turn(live: &mut BoxStream<'static, Event>) -> Vec<Event> {
 }
 
 /// Why a call finds no Harness.
-async fn unavailable(harness: &dyn Harness) -> Failure {
+async fn unavailable(harness: &dyn Harness) -> Unavailable {
     match within("the call to fail", harness.presets()).await {
-        Err(HarnessError::Unavailable(failure)) => failure,
+        Err(HarnessError::Unavailable(cause)) => cause,
         other => panic!("expected no Harness, got {other:?}"),
     }
 }

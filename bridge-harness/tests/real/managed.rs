@@ -1,10 +1,13 @@
 //! A Harness that the crate starts.
 
-use bridge_core::{Harness, SandboxMode};
-use bridge_harness::{Connect, Dsh, Launch};
+use bridge_core::{
+    SandboxMode,
+    harness::{Catalog, Process, Sessions},
+};
+use bridge_harness::Launch;
 use bridge_testkit::{Scratch, Step, install};
 
-use crate::{rest_of_turn, start_turn};
+use crate::{rest_of_turn, start_managed, start_turn};
 
 pub fn launch(scratch: &Scratch) -> Launch {
     Launch {
@@ -20,7 +23,7 @@ pub fn launch(scratch: &Scratch) -> Launch {
 #[tokio::test]
 async fn a_sessions_model_does_not_become_the_default() {
     let scratch = Scratch::new();
-    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let harness = start_managed(launch(&scratch)).await;
     let models = harness.models().await.unwrap();
     let other = models.available.iter().find(|model| **model != models.default).unwrap();
     let profile = || std::fs::read(scratch.dsh_home().join("profiles/web/cordis.patch.yml")).unwrap();
@@ -42,7 +45,7 @@ async fn the_tier_of_a_users_own_permission_preset_is_read_from_the_log() {
     let config = "{defaultPreset: mine, presets: {mine: {sandbox: read-only, approval: never}}}";
     std::fs::write(&patch, format!("- {{id: permission, config: {config}}}")).unwrap();
     let args = vec!["--patch".into(), patch.display().to_string()];
-    let harness = Dsh::start(Connect::Managed(Launch { args, ..launch(&scratch) }));
+    let harness = start_managed(Launch { args, ..launch(&scratch) }).await;
     let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
     rest_of_turn(&mut start_turn(&*harness, &session, [Step::say("Done.")]).await).await;
     assert_eq!(harness.inspect(&session).await.unwrap().sandbox, Some(SandboxMode::ReadOnly));
@@ -59,14 +62,14 @@ async fn an_adopted_harness_is_known_at_once_and_recycled_only_when_no_turn_runs
     let earlier = std::thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         Box::leak(Box::new(runtime)).block_on(async {
-            let harness = Dsh::start(Connect::Managed(launched));
+            let harness = start_managed(launched).await;
             harness.create_session(&projects[0], None).await.unwrap();
             (harness.create_session(&projects[1], None).await.unwrap(), harness.status().pid)
         })
     });
     let (session, pid) = earlier.join().unwrap();
 
-    let harness = Dsh::start(Connect::Managed(launch(&scratch)));
+    let harness = start_managed(launch(&scratch)).await;
     assert_eq!((pid.is_some(), harness.status().pid), (true, pid));
     let mut live = start_turn(&*harness, &session, [Step::say("Done.").after_gate("end")]).await;
     assert_eq!(harness.loaded_agents(), Some(2));

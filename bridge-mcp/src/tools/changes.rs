@@ -9,7 +9,7 @@ use bridge_api::{
 use bridge_core::TaskId;
 use bridge_fs_jail::names;
 use bridge_tasks::Moved;
-use bridge_workdir::{Outcome, Saved};
+use bridge_workdir::{ApplyOutcome, Saved};
 
 use crate::{
     Bridge,
@@ -73,10 +73,10 @@ fn change_reply(id: &TaskId, moved: Moved, note: &str) -> ChangeReply {
             };
             ChangeReply { discarded: true, saved_to, commits_saved_to: commits, ..done(note) }
         }
-        Moved::Files { outcome: Outcome::Done { files, saved }, commits } => {
+        Moved::Files { outcome: ApplyOutcome::Done { files, saved }, commits } => {
             ChangeReply { files: Some(files), saved_to: saved, commits_saved_to: commits, ..done(note) }
         }
-        Moved::Files { outcome: Outcome::Conflicts(all), .. } => {
+        Moved::Files { outcome: ApplyOutcome::Conflicts(all), .. } => {
             let why = format_args!("{} paths conflict, so nothing was changed", all.len());
             let fix = "see task_diff, and merge by hand or in a new task";
             let listed = all.iter().take(LISTED_PATHS);

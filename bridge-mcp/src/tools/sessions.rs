@@ -12,7 +12,7 @@ use bridge_api::{
 use bridge_core::{SessionId, Stats};
 use bridge_sessions::{Hit, Part, Query, Scope, Summary};
 use bridge_tasks::history_failure;
-use jiff::{Span, Timestamp, Zoned, civil::DateTime, tz::TimeZone};
+use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 use serde::Serialize;
 
 use super::{
@@ -62,8 +62,8 @@ fn parse_since(text: &str) -> Result<Timestamp, Failure> {
     if let Ok(moment) = trimmed.parse() {
         return Ok(moment);
     }
-    let local = || trimmed.parse::<DateTime>()?.to_zoned(TimeZone::system());
-    let ago = || Zoned::now().checked_sub(trimmed.parse::<Span>()?.abs());
+    let local = || trimmed.parse::<DateTime>()?.to_zoned_datetime(TimeZone::system());
+    let ago = || ZonedDateTime::now().checked_sub(trimmed.parse::<Span>()?.abs());
     let moment = local().or_else(|_| ago()).map_err(|_| {
         let fix = "write it like 2026-05-01, 2026-05-01T09:00:00Z or 7d";
         Failure::new(ErrorCode::InvalidArgument, "invalid since", text, "it is not a time", fix)

@@ -10,8 +10,7 @@ mod summary;
 use std::{collections::HashSet, ops::Range};
 
 use bridge_api::AgentSummary;
-use bridge_core::{Event, EventKind, InboxItem, InboxQueue, Source, TaskId, TurnEnd};
-use bridge_sessions::{Digest, Figures};
+use bridge_core::{Digest, Event, EventKind, Figures, InboxItem, InboxQueue, Source, TaskId, TurnEnd};
 
 pub use self::approvals::REFUSED_SIZE;
 use self::{approvals::Approvals, background::BackgroundWork};

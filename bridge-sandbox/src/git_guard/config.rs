@@ -11,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{disk::MAX_FILE_BYTES, records::scratch_file};
+use super::{disk::MAX_FILE_BYTES, scratch::scratch_file};
 
 /// A listing repeats the section's name for every key, so a small file can have a huge one.
 const MAX_LISTING_BYTES: u64 = 4 * MAX_FILE_BYTES;

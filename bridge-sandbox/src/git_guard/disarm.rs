@@ -1,12 +1,18 @@
 //! Judges one guarded path against the trusted state, and repairs it.
 
-use std::{collections::BTreeSet, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
-    config::Keys,
-    disk::{Content, Node},
+    config::{ConfigTool, Keys},
+    disk::{Content, Disk, Node},
     harmless::{is_built_in_strategy, may_change},
-    scan::{Entry, Place, Role, Scan, printable, without_line_ends},
+    state::{Entry, Place, Role, is_in_git_folder, link_target, printable, without_line_ends, worktrees},
 };
 
 const MAX_KEYS_NAMED: usize = 5;
@@ -20,9 +26,16 @@ enum Verdict {
     Rewrite(String, Vec<u8>),
 }
 
-impl Scan<'_> {
+pub struct Disarmer<'a> {
+    pub disk: &'a Disk,
+    pub config: &'a mut ConfigTool,
+    /// The git folders that the scan has found so far.
+    pub git_folders: &'a BTreeSet<PathBuf>,
+}
+
+impl Disarmer<'_> {
     /// Returns a sentence if anything had to be done.
-    pub(super) fn disarm(
+    pub fn disarm(
         &mut self,
         place: Place,
         found: Option<&Entry>,
@@ -64,7 +77,9 @@ impl Scan<'_> {
         let Entry { node, targets } = trusted?;
         match node {
             Node::File(_) => Some(node),
-            Node::Link(text) => (targets.first() == Some(&self.link_target(path, text))).then_some(node),
+            Node::Link(text) => {
+                (targets.first() == Some(&link_target(self.disk, path, text))).then_some(node)
+            }
             Node::Folder | Node::Opaque { .. } => None,
         }
     }
@@ -110,9 +125,9 @@ impl Scan<'_> {
         };
         let Some((own_keys, keys)) = own_keys.zip(self.config.parse(&file.bytes)) else { return unchecked };
         let is_worktree_safe = |keys: &Keys| {
-            let targets = self.worktrees(keys, place.base);
+            let targets = worktrees(self.disk, keys, place.base);
             // A checkout writes the agent's files wherever the work tree is, even among the hooks.
-            let is_safe = |path: &Path| self.disk.holds(path) && !self.is_in_git_folder(path);
+            let is_safe = |path: &Path| self.disk.holds(path) && !is_in_git_folder(self.git_folders, path);
             trusted.is_some_and(|own| own.targets == targets)
                 || targets.iter().all(|target| target.as_ref().is_some_and(|path| is_safe(path.as_ref())))
         };

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `finder` | Knows where in the areas git folders and links may be. |
 //! | `scan` | Visits all that git would obey in them. |
+//! | `state` | Describes such a thing, and where it points. |
 //! | `disarm` | Judges one such thing against the trusted state, and repairs it. |
 //! | `config`, `harmless` | Read config files through git, and say which keys may change. |
 //! | `records` | Keeps the trusted state for other guards, and for after a crash. |
@@ -20,6 +21,8 @@ mod finder;
 mod harmless;
 mod records;
 mod scan;
+mod scratch;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -32,7 +35,8 @@ use config::ConfigTool;
 use disk::Disk;
 use finder::Finder;
 use records::Records;
-use scan::{Scan, State};
+use scan::Scan;
+use state::State;
 
 /// A repair can change where a pointer leads, so a sweep is repeated until it finds nothing. This bounds
 /// the repeats against a process that keeps planting.
@@ -115,16 +119,16 @@ impl GitGuard {
         self.is_unsettled = true;
         for _ in 0..MAX_PASSES {
             let refreshed = self.finder.refresh(&self.disk);
-            let mut outcome = Scan::new(&self.disk, &mut self.config, Some(trusted)).run(&self.finder);
+            let mut result = Scan::new(&self.disk, &mut self.config, Some(trusted)).run(&self.finder);
             if let Err(error) = refreshed {
-                outcome.failures.push(format!("The search for git folders was cut short: {error}."));
+                result.failures.push(format!("The search for git folders was cut short: {error}."));
             }
-            if outcome.repairs.is_empty() {
-                self.is_unsettled = !outcome.failures.is_empty();
-                report.append(&mut outcome.failures);
+            if result.repairs.is_empty() {
+                self.is_unsettled = !result.failures.is_empty();
+                report.append(&mut result.failures);
                 return report;
             }
-            report.append(&mut outcome.repairs);
+            report.append(&mut result.repairs);
         }
         report
             .push("The git folders kept changing, so something in them may not be disarmed yet.".to_owned());

@@ -3,17 +3,17 @@
 use std::{
     ffi::{OsStr, OsString},
     fs::{self, DirBuilder, File},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind},
     os::unix::{ffi::OsStrExt, fs::DirBuilderExt},
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use serde::Deserialize;
-use tempfile::NamedTempFile;
 
-use super::scan::State;
-
-const SCRATCH_PREFIX: &str = ".scratch-";
+use super::{
+    scratch::{SCRATCH_PREFIX, scratch_file},
+    state::State,
+};
 
 /// Paths are held as `OsString`, because serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Deserialize)]
@@ -78,11 +78,4 @@ impl Records {
             result => result,
         }
     }
-}
-
-/// A private file among the records that is never taken for one.
-pub fn scratch_file(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::with_prefix_in(SCRATCH_PREFIX, folder)?;
-    file.write_all(bytes)?;
-    Ok(file)
 }

@@ -4,7 +4,7 @@
 //! A sweep repairs each thing before it follows it, so a planted link or include leads it nowhere.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeSet, HashSet},
     env,
     ffi::{OsStr, OsString},
     io,
@@ -12,85 +12,51 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize};
-
 use super::{
-    config::{ConfigTool, Keys},
+    config::ConfigTool,
+    disarm::Disarmer,
     disk::{COPY_SUFFIX, Disk, Node},
     finder::Finder,
+    state::{
+        Entry, Place, Role, State, Targets, is_in_git_folder, link_target, printable, without_line_ends,
+        worktrees,
+    },
 };
 
 const MAX_STATE_BYTES: usize = 64 << 20;
 
-/// All that is guarded, by real path.
-pub type State = BTreeMap<OsString, Entry>;
-
-/// The real paths that a link or a file leads to, with `None` for one that cannot be told.
-pub type Targets = Vec<Option<OsString>>;
-
-#[derive(Serialize, Deserialize)]
-pub struct Entry {
-    pub node: Node,
-    pub targets: Targets,
-}
-
-/// What git does with a path.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Role {
-    DotGit,
-    CommonDir,
-    Alternates,
-    /// Any link in a git folder. Git writes logs and messages through one, even into a hook.
-    Link,
-    HooksFolder,
-    Hook,
-    Config,
-    /// The options of an unfinished `cherry-pick` or `revert`, in the format of a config file.
-    PickOptions,
-    RebaseTodo,
-    RebaseStrategy,
-}
-
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub path: &'a Path,
-    pub role: Role,
-    /// The folder that relative paths in the file start from. For a hook, it is the hooks folder.
-    pub base: &'a Path,
-}
-
 #[derive(Default)]
-pub struct Outcome {
+pub struct ScanResult {
     state: State,
     state_bytes: usize,
     pub repairs: Vec<String>,
     pub failures: Vec<String>,
 }
 
-impl Outcome {
+impl ScanResult {
     pub fn into_state(self) -> io::Result<State> {
         self.failures.into_iter().next().map_or(Ok(self.state), |failure| Err(io::Error::other(failure)))
     }
 }
 
 pub struct Scan<'a> {
-    pub disk: &'a Disk,
-    pub config: &'a mut ConfigTool,
+    disk: &'a Disk,
+    config: &'a mut ConfigTool,
     /// What a sweep compares with. Without it, the scan changes nothing and collects the state.
     trusted: Option<&'a State>,
     git_folders: BTreeSet<PathBuf>,
     visited: HashSet<(OsString, Role)>,
     pending: Vec<(PathBuf, Role, PathBuf)>,
-    outcome: Outcome,
+    result: ScanResult,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(disk: &'a Disk, config: &'a mut ConfigTool, trusted: Option<&'a State>) -> Self {
-        let (git_folders, visited, pending, outcome) = Default::default();
-        Self { disk, config, trusted, git_folders, visited, pending, outcome }
+        let (git_folders, visited, pending, result) = Default::default();
+        Self { disk, config, trusted, git_folders, visited, pending, result }
     }
 
-    pub fn run(mut self, finder: &Finder) -> Outcome {
+    pub fn run(mut self, finder: &Finder) -> ScanResult {
         for folder in finder.candidates() {
             self.queue(folder.join(".git"), Role::DotGit, folder);
             if let Err(error) = self.examine_candidate(folder) {
@@ -113,11 +79,7 @@ impl<'a> Scan<'a> {
             self.queue_alternates(&folder.join("objects"));
         }
         self.visit_pending();
-        self.outcome
-    }
-
-    pub fn is_in_git_folder(&self, path: &Path) -> bool {
-        path.ancestors().any(|folder| self.git_folders.contains(folder) || folder.ends_with(".git"))
+        self.result
     }
 
     fn examine_candidate(&mut self, folder: &Path) -> io::Result<()> {
@@ -164,26 +126,28 @@ impl<'a> Scan<'a> {
 
     fn fail(&mut self, path: &Path, error: &io::Error) {
         let path = printable(path.as_os_str().as_bytes());
-        self.outcome.failures.push(format!("{path} could not be made safe for git: {error}."));
+        self.result.failures.push(format!("{path} could not be made safe for git: {error}."));
     }
 
     fn visit(&mut self, place: Place) -> io::Result<()> {
         let mut found = self.read(place)?;
+        let mut disarmer = Disarmer { disk: self.disk, config: self.config, git_folders: &self.git_folders };
         if let Some(trusted) = self.trusted
-            && let Some(repair) = self.disarm(place, found.as_ref(), trusted.get(place.path.as_os_str()))?
+            && let Some(repair) =
+                disarmer.disarm(place, found.as_ref(), trusted.get(place.path.as_os_str()))?
         {
-            self.outcome.repairs.push(repair);
+            self.result.repairs.push(repair);
             found = self.read(place)?;
         }
         self.follow(place, found.as_ref())?;
         if let (None, Some(entry)) = (self.trusted, found) {
             if let Node::File(content) = &entry.node {
-                self.outcome.state_bytes += content.bytes.len();
+                self.result.state_bytes += content.bytes.len();
             }
-            if self.outcome.state_bytes > MAX_STATE_BYTES {
+            if self.result.state_bytes > MAX_STATE_BYTES {
                 return Err(io::Error::other("the hooks and config files are too large to keep a copy of"));
             }
-            self.outcome.state.insert(place.path.into(), entry);
+            self.result.state.insert(place.path.into(), entry);
         }
         Ok(())
     }
@@ -199,7 +163,7 @@ impl<'a> Scan<'a> {
         let resolve = |text: &[u8]| disk.resolve(&place.base.join(OsStr::from_bytes(text))).map(Into::into);
         Ok(match (place.role, node) {
             (role, Node::Link(text)) => {
-                let target = self.link_target(place.path, text);
+                let target = link_target(disk, place.path, text);
                 let mut targets = vec![target.clone()];
                 // A `.git` link may lead to a file that points on.
                 if let (Role::DotGit, Some(target)) = (role, target)
@@ -219,21 +183,11 @@ impl<'a> Scan<'a> {
                 .map(|line| if line.starts_with(b"\"") { None } else { resolve(line) })
                 .collect(),
             (Role::Config, Node::File(file)) => match self.config.parse_if_it_names_paths(&file.bytes) {
-                Some(keys) => self.worktrees(&keys, place.base),
+                Some(keys) => worktrees(disk, &keys, place.base),
                 None => Vec::new(),
             },
             _ => Vec::new(),
         })
-    }
-
-    pub fn link_target(&self, link: &Path, text: &OsStr) -> Option<OsString> {
-        self.disk.resolve(&link.parent()?.join(text)).map(Into::into)
-    }
-
-    pub fn worktrees(&self, keys: &Keys, git_folder: &Path) -> Targets {
-        let values = keys.get(b"core.worktree".as_slice()).into_iter().flatten();
-        let resolve = |value: &[u8]| self.disk.resolve(&git_folder.join(OsStr::from_bytes(value)));
-        values.map(|value| value.as_deref().and_then(resolve).map(Into::into)).collect()
     }
 
     fn follow(&mut self, place: Place, found: Option<&Entry>) -> io::Result<()> {
@@ -248,7 +202,9 @@ impl<'a> Scan<'a> {
             (_, Some(Node::Link(_))) => {
                 for target in targets {
                     // Hooks that the user keeps in the project are the project's code, which the agent edits.
-                    if !matches!(role, Role::HooksFolder | Role::Hook) || self.is_in_git_folder(target) {
+                    if !matches!(role, Role::HooksFolder | Role::Hook)
+                        || is_in_git_folder(&self.git_folders, target)
+                    {
                         self.queue(target.to_owned(), role, base);
                     }
                 }
@@ -304,7 +260,7 @@ impl<'a> Scan<'a> {
                 let in_home = named.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
                 for start in starts.iter().flatten() {
                     if let Some(target) = self.disk.resolve(&start.join(in_home.as_deref().unwrap_or(named)))
-                        && self.is_in_git_folder(&target)
+                        && is_in_git_folder(&self.git_folders, &target)
                         && !self.git_folders.contains(&target)
                     {
                         self.queue(target, role, base);
@@ -313,16 +269,4 @@ impl<'a> Scan<'a> {
             }
         }
     }
-}
-
-pub fn without_line_ends(mut text: &[u8]) -> &[u8] {
-    while let [rest @ .., b'\n' | b'\r'] = text {
-        text = rest;
-    }
-    text
-}
-
-/// The agent chooses the names in a report, so they must not break its lines or drive a terminal.
-pub fn printable(text: &[u8]) -> String {
-    String::from_utf8_lossy(text).replace(char::is_control, "\u{fffd}")
 }

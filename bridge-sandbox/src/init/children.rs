@@ -15,7 +15,7 @@ use rustix::{
     process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process_group, wait, waitid},
 };
 
-use crate::processes::{self, Family, KILL_LIMIT};
+use crate::processes::{self, KILL_LIMIT, ProcessTree};
 
 /// How long commands get to clean up, as git does with its lock files, before they are killed.
 const GRACE: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ impl Children {
     /// Returns the command's pid, and a pipe on which its exit code arrives.
     pub fn spawn(&self, command: &mut Command, is_terminal: bool) -> io::Result<(Pid, PipeReader)> {
         let (exited, exit) = io::pipe()?;
-        // Held over the start, so that the reaper cannot take a child that is not listed yet.
+        // The lock is held over the start, so that the reaper cannot take a child that is not listed yet.
         let mut started = self.started.lock();
         let pid = Pid::from_child(&command.spawn()?);
         started.insert(pid, Started { exit, is_terminal });
@@ -85,7 +85,7 @@ impl Children {
         if self.is_empty() {
             return false;
         }
-        // An interactive shell ignores the first, and `nohup` the second.
+        // An interactive shell ignores SIGTERM, and `nohup` ignores SIGHUP, so both are sent.
         [Signal::TERM, Signal::HUP].into_iter().for_each(signal_descendants);
         self.until_empty(GRACE, || {});
         self.kill_all();
@@ -111,7 +111,7 @@ fn signal_descendants(signal: Signal) {
         // This is `kill(-1)`, which reaches the whole pid namespace at once, so that no fork slips past.
         let _ = kill_process_group(Pid::INIT, signal);
     } else {
-        let family = Family::now();
-        processes::signal_all(&family.with_descendants(family.children(own.as_raw_pid())), signal);
+        let tree = ProcessTree::now();
+        processes::signal_all(&tree.with_descendants(tree.children(own.as_raw_pid())), signal);
     }
 }

@@ -8,14 +8,14 @@ use procfs::{
 };
 
 use super::children::Children;
-use crate::{processes::Family, protocol::Running};
+use crate::{processes::ProcessTree, protocol::Running};
 
 /// One entry for each command or orphan. An idle terminal is none, but what it has started is.
 pub fn list(children: &Children) -> Vec<Running> {
     if children.is_empty() {
         return Vec::new();
     }
-    let family = Family::now();
+    let tree = ProcessTree::now();
     let sockets = [net::tcp(), net::tcp6()].into_iter().flatten().flatten();
     let ports: HashMap<_, _> = sockets
         .filter(|socket| socket.state == TcpState::Listen)
@@ -29,13 +29,12 @@ pub fn list(children: &Children) -> Vec<Running> {
         });
         sockets.min()
     };
-    let own = family.children(std::process::id().cast_signed());
-    let roots = own.iter().flat_map(|pid| match children.is_terminal(*pid) {
-        true => family.children(*pid),
-        false => std::slice::from_ref(pid),
+    let own = tree.children(std::process::id().cast_signed());
+    let roots = own.iter().flat_map(|pid| {
+        if children.is_terminal(*pid) { tree.children(*pid) } else { std::slice::from_ref(pid) }
     });
     let describe = |&pid: &i32| {
-        let port = family.with_descendants(&[pid]).into_iter().filter_map(port_of).min();
+        let port = tree.with_descendants(&[pid]).into_iter().filter_map(port_of).min();
         Some(Running { command: command_line(pid)?, port })
     };
     roots.filter_map(describe).collect()

@@ -24,7 +24,7 @@ pub struct Calls {
 
 #[derive(Default)]
 struct State {
-    under_way: usize,
+    active: usize,
     /// Counts every call's start, so that one is noticed which began while the lock was not held.
     begun: u64,
     /// There is none until something can write.
@@ -53,10 +53,11 @@ impl Calls {
     /// Must come before the start of the tier that can write.
     pub fn guard(&self) -> Result<()> {
         let mut state = self.state.lock();
-        if !std::mem::replace(&mut state.can_write, true) {
+        if !state.can_write {
+            state.can_write = true;
             state.walking = Some(self.walk());
         }
-        if state.under_way > 0 { self.arm(&mut state) } else { Ok(()) }
+        if state.active > 0 { self.arm(&mut state) } else { Ok(()) }
     }
 
     fn walk(&self) -> JoinHandle<io::Result<GitGuard>> {
@@ -77,13 +78,13 @@ impl Calls {
     /// Must be followed by [`end`](Self::end), even if it fails.
     pub fn begin(&self, tier: SandboxMode) -> Result<()> {
         let mut state = self.state.lock();
-        state.under_way += 1;
+        state.active += 1;
         state.begun += 1;
         if tier == SandboxMode::DangerFullAccess { Ok(()) } else { self.arm(&mut state) }
     }
 
     pub fn end(&self, is_idle: impl FnOnce() -> bool) {
-        self.state.lock().under_way -= 1;
+        self.state.lock().active -= 1;
         self.sweep(is_idle);
     }
 
@@ -114,16 +115,16 @@ impl Calls {
     }
 
     pub fn any(&self) -> bool {
-        self.state.lock().under_way > 0
+        self.state.lock().active > 0
     }
 
     fn sweep_and_rest_at(&self, harmless_calls: usize, is_idle: impl FnOnce() -> bool) {
-        let (under_way, begun) = {
+        let (active, begun) = {
             let state = self.state.lock();
-            (state.under_way, state.begun)
+            (state.active, state.begun)
         };
-        // Asked before the sweep, so that nothing can have written after it.
-        let was_quiet = under_way <= harmless_calls && is_idle();
+        // This is asked before the sweep, so that nothing can have written after it.
+        let was_quiet = active <= harmless_calls && is_idle();
         let mut state = self.state.lock();
         let is_quiet = was_quiet && state.begun == begun;
         if let Some(guard) = &mut state.guard {

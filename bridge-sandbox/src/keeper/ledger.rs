@@ -13,7 +13,7 @@ use crate::{
     error::{Error, Result},
     layout::{self, Layout},
     policy::{Host, Hosts, Policy, Reach, View},
-    protocol::{Findings, RefusedHost, Wanted},
+    protocol::{AccessRequest, Findings, RefusedHost},
     readable::{self, Readable},
 };
 
@@ -82,7 +82,7 @@ impl Ledger {
     }
 
     /// The part of what the agent asks for that it does not have yet.
-    pub fn judge(&self, policy: &Policy, wanted: &Wanted) -> Result<Grants> {
+    pub fn judge(&self, policy: &Policy, wanted: &AccessRequest) -> Result<Grants> {
         let (hosts, view, mut grants) = (self.hosts(), self.view(policy), Grants::default());
         for entry in &wanted.hosts {
             let entry = entry.parse()?;

@@ -35,7 +35,7 @@ use crate::{
     layout::{self, Layout, SOCKET},
     policy::{Host, Policy},
     processes,
-    protocol::{Background, Challenge, Control, Findings, KeeperRequest, Running, Wanted},
+    protocol::{AccessRequest, Background, Challenge, Control, Findings, KeeperRequest, Running},
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ struct Keeper {
     calls: Calls,
     tiers: Mutex<BTreeMap<SandboxMode, Arc<Tier>>>,
     previews: Previews,
-    /// Until when it stays although no task holds it and nothing runs.
+    /// The keeper stays until then, even if no task holds it and nothing runs.
     stay_until: Mutex<Instant>,
 }
 
@@ -86,7 +86,7 @@ pub fn run(layout: Layout) -> Result<()> {
     loop {
         thread::sleep(TICK);
         keeper.calls.sweep_between_calls(|| keeper.writers_are_idle());
-        if !keeper.layout.live().join(SOCKET).exists() || keeper.is_spent() {
+        if !keeper.layout.live().join(SOCKET).exists() || keeper.may_exit() {
             keeper.exit(None);
         }
     }
@@ -139,7 +139,7 @@ impl Keeper {
                 KeeperRequest::Release => {
                     let _ = fs::remove_file(self.layout.held());
                     *self.stay_until.lock() = Instant::now();
-                    if self.is_spent() {
+                    if self.may_exit() {
                         self.exit(Some(&client));
                     }
                     Ok(json!(false))
@@ -204,9 +204,9 @@ impl Keeper {
         writers.is_none_or(|tier| tier.ask(&Control::IsIdle).unwrap_or(true))
     }
 
-    fn grant(&self, wanted: &Wanted) -> Result<()> {
+    fn grant(&self, wanted: &AccessRequest) -> Result<()> {
         let grants = self.ledger.judge(&self.policy, wanted)?;
-        // Held, so that no tier starts without these and then misses them too.
+        // The lock is held until the grants are stored, so that a tier cannot start in between and miss them.
         let tiers = self.tiers.lock();
         let (view, ports) = (self.ledger.view(&self.policy), self.ledger.local_ports());
         let new_ports = grants.local_ports().into_iter().filter(|port| !ports.contains(port));
@@ -220,7 +220,8 @@ impl Keeper {
 
     fn finish(&self, stop: bool) -> Result<Findings> {
         let mut background = Vec::new();
-        for tier in self.running_tiers().iter().filter(|_| !stop) {
+        let tiers_to_keep = if stop { Vec::new() } else { self.running_tiers() };
+        for tier in &tiers_to_keep {
             for Running { command, port } in tier.ask::<Vec<_>>(&Control::List).unwrap_or_default() {
                 let url = port.map(|port| self.previews.url(tier, port)).transpose()?;
                 background.push(Background { command, url });
@@ -234,7 +235,7 @@ impl Keeper {
         Ok(Findings { background, discarded, ..self.ledger.findings() })
     }
 
-    /// Returns whether there were any.
+    /// Ends every command, and returns whether there were any.
     fn end_commands(&self) -> bool {
         let ended =
             self.running_tiers().into_iter().filter(|tier| tier.ask(&Control::EndAll) == Ok(true)).count();
@@ -249,7 +250,7 @@ impl Keeper {
         }
     }
 
-    fn is_spent(&self) -> bool {
+    fn may_exit(&self) -> bool {
         let has_work =
             |tier: &Arc<Tier>| tier.ask::<Vec<Running>>(&Control::List).is_ok_and(|it| !it.is_empty());
         !self.layout.held().exists()
@@ -258,7 +259,7 @@ impl Keeper {
             && !self.running_tiers().iter().any(has_work)
     }
 
-    /// Tells `client` whether anything ran once nothing does. Its connection ends when all is cleaned up.
+    /// Ends every command, tells `client` whether there was one, and cleans up. The connection ends with the process.
     fn exit(&self, client: Option<&Channel>) -> ! {
         static EXITING: Mutex<()> = Mutex::new(());
         let _only_this_thread = EXITING.lock();
@@ -270,7 +271,9 @@ impl Keeper {
         if is_over {
             scratch::remove_build_folders(&self.layout, &self.policy);
         }
-        client.into_iter().for_each(|client| _ = client.send(&Ok::<_, Error>(any_ran)));
+        if let Some(client) = client {
+            let _ = client.send(&Ok::<_, Error>(any_ran));
+        }
         std::mem::take(&mut *tiers).values().for_each(|tier| tier.stop());
         if is_over {
             scratch::remove(&self.layout);

@@ -43,7 +43,7 @@ impl Previews {
     }
 }
 
-/// A browser uses a connection for one name only, so the first request speaks for all.
+/// A browser uses a connection for one name only, so only its first request is checked.
 fn serve(browser: &TcpStream, authority: &str, tier: &Weak<Tier>, port: u16) -> io::Result<()> {
     let head = tunnel::read_head(browser)?;
     if !head

@@ -27,11 +27,10 @@ pub fn folder_of(layout: &Layout, tier: SandboxMode) -> PathBuf {
 
 /// Where a tier's writes at a private or cache path are kept. Only `/tmp` is the same for all tiers.
 pub fn backing(layout: &Layout, tier: SandboxMode, path: &Path) -> PathBuf {
-    match path == Path::new("/tmp") {
-        true => layout.live().join("tmp"),
-        false => {
-            folder_of(layout, tier).join(&layout::file_name_for(path.as_os_str().as_encoded_bytes())[..16])
-        }
+    if path == Path::new("/tmp") {
+        layout.live().join("tmp")
+    } else {
+        folder_of(layout, tier).join(&layout::file_name_for(path.as_os_str().as_encoded_bytes())[..16])
     }
 }
 

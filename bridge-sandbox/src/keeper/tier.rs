@@ -91,7 +91,7 @@ impl Tier {
             control.call::<()>(setup).ok().and_then(|()| control.take_descriptors().try_into().ok());
         let Some::<[OwnedFd; 3]>([root, mount_namespace, network_namespace]) = handles else {
             drop(control);
-            return Err(Error::Unavailable(last_words(child)));
+            return Err(Error::Unavailable(error_output(child)));
         };
         let reaper = Some(thread::spawn(move || _ = child.wait())).into();
         Ok(Self {
@@ -166,7 +166,9 @@ impl Tier {
     /// Returns once its processes have gone.
     pub fn stop(&self) {
         self.hang_up();
-        self.reaper.lock().take().into_iter().for_each(|reaper| _ = reaper.join());
+        if let Some(reaper) = self.reaper.lock().take() {
+            let _ = reaper.join();
+        }
     }
 
     fn hang_up(&self) {
@@ -183,15 +185,17 @@ impl Drop for Tier {
 
 fn change_namespace(namespace: &OwnedFd, mut helper: Command) -> io::Result<()> {
     let output = helper.stdin(namespace.try_clone()?).output()?;
-    match output.status.success() {
-        true => Ok(()),
-        false => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim())),
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()));
     }
+    Ok(())
 }
 
-fn last_words(mut child: Child) -> String {
+fn error_output(mut child: Child) -> String {
     let mut words = String::new();
-    child.stderr.take().into_iter().for_each(|mut errors| _ = errors.read_to_string(&mut words));
+    if let Some(mut errors) = child.stderr.take() {
+        let _ = errors.read_to_string(&mut words);
+    }
     match child.wait() {
         Ok(status) if words.trim().is_empty() => format!("bubblewrap ended with {status}"),
         _ => words.trim().to_owned(),

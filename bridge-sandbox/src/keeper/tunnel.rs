@@ -81,7 +81,7 @@ pub fn join(one: &TcpStream, other: &TcpStream) -> io::Result<()> {
     })
 }
 
-/// The bytes stay in the kernel.
+/// Copies one way by `splice`, so that the bytes stay in the kernel.
 fn splice_all(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
     let (pipe_out, pipe_in) = io::pipe()?;
     // Past the user's allowance the pipe keeps its usual size, which is only slower.

@@ -3,35 +3,23 @@
 //! No grant comes from a file that a task can write: a link is followed only where no task has worked.
 
 mod environment;
+mod planner;
 mod repository;
 mod system;
 mod toolchains;
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{os::unix::fs::MetadataExt, path::Path};
 
 use bridge_fs_jail::Jail;
 
-use self::repository::Repository;
+use self::{planner::Planner, repository::Repository};
 use crate::{
     error::{Error, Result},
-    links,
     policy::{Access, Host, Hosts, PROXY_PORT, Policy, View},
     readable::Readable,
     settings::{Settings, Task},
     tool_settings::{self, Source},
 };
-
-/// A view in the making, and what is needed to judge what goes into it.
-struct Planner<'a> {
-    view: View,
-    jail: &'a Jail,
-    home: PathBuf,
-    /// Where this task or an earlier one can have written.
-    untrusted: Vec<PathBuf>,
-}
 
 pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     let home = jail.folders().resolve(&settings.jail.home);
@@ -84,13 +72,17 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
         repository.as_ref().map(|it| it.add(&mut planner, &task.folder, &secret)).unwrap_or_default();
     planner.view.set(&task.folder, Access::Write);
     planner.add_shortcuts_to(&task.folder);
-    repository.iter().for_each(|repository| repository.lock(&mut planner.view));
+    if let Some(repository) = &repository {
+        repository.lock(&mut planner.view);
+    }
     for path in settings.jail.installed.iter().chain([&settings.program]).filter(|path| path.exists()) {
         planner.view.lock(&jail.folders().resolve(path));
     }
     for path in &task.read {
         let readable = Readable::judge(jail, path, &planner.view, &|link| planner.is_trusted(link))?;
-        readable.iter().for_each(|readable| readable.add_to(&mut planner.view));
+        if let Some(readable) = readable {
+            readable.add_to(&mut planner.view);
+        }
         planner.add_links(&jail.folders().expand(path));
     }
 
@@ -132,89 +124,4 @@ pub fn hosts(settings: &Settings, task: &Task) -> Result<Hosts> {
     };
     task.hosts.iter().try_for_each(|entry| hosts.check_grant(entry))?;
     Ok(Hosts { granted: task.hosts.clone(), ..hosts })
-}
-
-impl Planner<'_> {
-    fn is_trusted(&self, real: &Path) -> bool {
-        !self.untrusted.iter().any(|folder| real.starts_with(folder))
-    }
-
-    fn resolve(&self, path: &Path) -> Option<links::Resolved> {
-        links::resolve(path, &|link| self.is_trusted(link))
-    }
-
-    /// Where a path leads in the sandbox, which has only those of the user's links that are in the view.
-    fn resolve_inside(&self, path: &Path) -> PathBuf {
-        path.iter().fold(PathBuf::new(), |so_far, name| {
-            let path = so_far.join(name);
-            let is_the_hosts =
-                self.view.shows(&path) || matches!(self.view.access(&path), Some(Access::Link(_)));
-            if is_the_hosts { self.jail.folders().resolve(&path) } else { path }
-        })
-    }
-
-    /// Callers and agents name a project by the user's shortcut to it, such as `~/work`.
-    fn add_shortcuts_to(&mut self, folder: &Path) {
-        let entries = self.home.read_dir().into_iter().flatten().flatten();
-        for link in
-            entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink())).map(|it| it.path())
-        {
-            if self.resolve(&link).is_some_and(|it| folder.starts_with(it.real)) {
-                self.add_links(&link);
-            }
-        }
-    }
-
-    /// The real path, after the links on the way to it have been put in the view.
-    fn add_links(&mut self, path: &Path) -> Option<PathBuf> {
-        let links::Resolved { real, links } = self.resolve(path)?;
-        links.into_iter().for_each(|(link, target)| self.view.set(link, Access::Link(target)));
-        Some(real)
-    }
-
-    /// Lets in something that was found and not asked for. What is missing, too wide or sensitive stays out.
-    fn add(&mut self, path: &Path, access: Access) {
-        if (access == Access::Cache || path.exists())
-            && let Some(real) = self.add_links(path)
-            && !self.home.starts_with(&real)
-            && !system::is_shared_by_all(&real)
-            && !self.jail.is_sensitive_folder(&real)
-        {
-            self.view.set(real, access);
-        }
-    }
-
-    /// Skills are often links to where they are developed.
-    fn add_with_linked_entries(&mut self, path: &Path, secret: &[PathBuf]) {
-        self.add(path, Access::Read);
-        for entry in path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()) {
-            let is_open =
-                |real: &Path| !secret.iter().any(|it| real.starts_with(it)) && !self.jail.is_sensitive(real);
-            if entry.is_symlink() && self.resolve(&entry).is_some_and(|it| is_open(&it.real)) {
-                self.add(&entry, Access::Read);
-            }
-        }
-    }
-
-    fn add_private(&mut self, folder: &Path) {
-        if let Some(real) = self.add_links(folder).filter(|real| real.parent().is_some()) {
-            self.view.set(real, Access::Private);
-        }
-    }
-
-    fn add_from_settings(&mut self, path: &Path, access: Access) -> Result<()> {
-        let why = "the settings name it, but a link on its way could be a task's work; name the real path";
-        let real = self.add_links(path).ok_or_else(|| Error::path(path, why))?;
-        // A socket that is missing now belongs to a server that is not running.
-        if real.exists() {
-            self.view.set(real, access);
-        }
-        Ok(())
-    }
-
-    /// A program that runs outside the sandbox, which therefore must not be one that a task left on `PATH`.
-    fn find_program(&self, name: &str, settings: &Settings) -> Option<PathBuf> {
-        let candidates = which::which_in_all(name, settings.env.get("PATH"), "/").ok()?;
-        candidates.into_iter().find(|path| self.resolve(path).is_some_and(|it| self.is_trusted(&it.real)))
-    }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use ignore::gitignore::GitignoreBuilder;
 
-use super::Planner;
+use super::planner::Planner;
 use crate::policy::{Access, View};
 
 const MAX_TEXT_BYTES: u64 = 1 << 20;

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Planner;
+use super::planner::Planner;
 use crate::{
     policy::{Access, Environment},
     readable::secrets_in,
@@ -94,9 +94,10 @@ fn add_entries(planner: &mut Planner<'_>, folder: &Path) {
     for entry in folder.read_dir().into_iter().flatten().flatten() {
         let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
         if kind.is_dir() && !is_system_wide && planner.is_trusted(&path) {
-            let secrets = match planner.jail.is_sensitive_folder(&path) {
-                true => None,
-                false => secrets_in(planner.jail, &path, &|inner| !planner.is_trusted(inner)),
+            let secrets = if planner.jail.is_sensitive_folder(&path) {
+                None
+            } else {
+                secrets_in(planner.jail, &path, &|inner| !planner.is_trusted(inner))
             };
             secrets
                 .unwrap_or(vec![path])

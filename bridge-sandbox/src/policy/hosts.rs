@@ -68,7 +68,7 @@ impl Host {
     /// The entry to ask for in order to reach this destination.
     pub(crate) fn as_entry(&self) -> Self {
         let is_usual = matches!(self.port, Some(80 | 443)) && !self.is_local();
-        Self { name: self.name.clone(), port: self.port.filter(|_| !is_usual) }
+        Self { name: self.name.clone(), port: if is_usual { None } else { self.port } }
     }
 
     /// Whether its spelling alone shows that it is on this machine or its network.

@@ -1,5 +1,6 @@
 //! What a sandbox allows, as plain data. Nothing in this module touches a file, a process or the network.
 
+mod environment;
 mod hosts;
 mod view;
 
@@ -8,15 +9,13 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    environment::Environment,
     hosts::{Host, Hosts, Reach, is_public},
     view::{Access, View},
 };
 
 /// Where the proxy listens on each sandbox's own loopback. It lies above the ports that Linux hands out.
 pub const PROXY_PORT: u16 = 61080;
-
-/// Variables by name.
-pub type Environment = BTreeMap<String, String>;
 
 /// All that a keeper needs to make one task's sandbox, at any tier.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,7 +35,7 @@ pub struct Policy {
     /// The same for all tasks that share a git folder.
     pub repository: PathBuf,
     pub jail: JailRules,
-    /// The program that plays the parts of [`run_helper`](crate::run_helper).
+    /// The program whose `main` calls [`run_helper`](crate::run_helper).
     pub program: PathBuf,
     pub bubblewrap: Option<PathBuf>,
     pub git: Option<PathBuf>,

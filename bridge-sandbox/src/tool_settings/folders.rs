@@ -1,8 +1,10 @@
 //! The tools' folders: where they are by default, which setting moves each, and how it is mounted.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
-use super::reader::Reader;
 use Role::{Cache, Private, Programs};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,14 +62,25 @@ pub fn is_moved_by(setting: &str) -> bool {
     folder(setting).is_some()
 }
 
-impl Reader<'_> {
+/// Where the tools' folders are for one user.
+pub struct Folders<'a> {
+    home: &'a Path,
+    /// Those that are not in their default places, by the setting that moved each.
+    pub moved: BTreeMap<String, PathBuf>,
+}
+
+impl<'a> Folders<'a> {
+    pub fn new(home: &'a Path) -> Self {
+        Self { home, moved: BTreeMap::new() }
+    }
+
     /// The path for a place, which is absolute or starts with `~` or with the setting that moves a folder.
     pub fn place(&self, place: &str) -> PathBuf {
         let (start, rest) = place.split_once('/').unwrap_or((place, ""));
         let mut path = match (self.moved.get(start), folder(start)) {
             (Some(moved), _) => moved.clone(),
             (None, Some((default, _))) => self.place(default),
-            (None, None) if start == "~" => self.source.home.to_owned(),
+            (None, None) if start == "~" => self.home.to_owned(),
             (None, None) => return place.into(),
         };
         path.extend(Path::new(rest));
@@ -87,7 +100,7 @@ impl Reader<'_> {
     pub fn move_folder(&mut self, setting: &str, path: PathBuf) -> Option<()> {
         let is_too_wide = match folder(setting)? {
             (_, Cache) => self.exposes_credentials(&path),
-            _ => self.source.home.parent()?.starts_with(&path),
+            _ => self.home.parent()?.starts_with(&path),
         };
         if is_too_wide {
             return None;
@@ -95,17 +108,21 @@ impl Reader<'_> {
         self.moved.entry(setting.to_owned()).or_insert(path);
         Some(())
     }
-}
 
-pub fn add_mounts(reader: &mut Reader) {
-    for &(setting, default, role) in FOLDERS {
-        let path = reader.place(if setting.is_empty() { default } else { setting });
-        let lies_elsewhere =
-            || !path.starts_with(reader.source.home) || path.canonicalize().is_ok_and(|real| real != path);
-        match role {
-            Cache if !reader.exposes_credentials(&path) => reader.settings.caches.push(path),
-            Private if lies_elsewhere() => reader.settings.private_folders.push(path),
-            _ => {}
-        }
+    /// The caches that can be shown.
+    pub fn caches(&self) -> impl Iterator<Item = PathBuf> {
+        self.with_role(Cache).filter(|path| !self.exposes_credentials(path))
+    }
+
+    /// The private folders that the private home does not cover, since they lie outside it or behind a link.
+    pub fn private_outside_home(&self) -> impl Iterator<Item = PathBuf> {
+        self.with_role(Private).filter(|path| {
+            !path.starts_with(self.home) || path.canonicalize().is_ok_and(|real| real != *path)
+        })
+    }
+
+    fn with_role(&self, wanted: Role) -> impl Iterator<Item = PathBuf> {
+        let rows = FOLDERS.iter().filter(move |(.., role)| *role == wanted);
+        rows.map(|(setting, default, _)| self.place(if setting.is_empty() { default } else { setting }))
     }
 }

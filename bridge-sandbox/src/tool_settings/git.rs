@@ -12,7 +12,7 @@ use super::{
     tools::{GIT, is_listed},
 };
 
-/// The keys that would sign are not there inside.
+/// Signing is switched off, since the user's keys are not in the sandbox.
 const NO_SIGNING: [&str; 3] = ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated"];
 /// Git does not see the user's other worktrees here, so it would tidy up on a false picture.
 const NO_HOUSEKEEPING: [(&str, &str); 3] =
@@ -38,16 +38,18 @@ pub fn read(reader: &mut Reader) {
     }
     text.extend(NO_SIGNING.iter().filter_map(|key| entry(key, "false")));
     text.extend(NO_HOUSEKEEPING.iter().filter_map(|(key, value)| entry(key, value)));
-    reader.append(&reader.place("~/.gitconfig"), &text);
+    reader.append(&reader.folders.place("~/.gitconfig"), &text);
     let defaults = ["xdg-config-home/git/ignore", "xdg-config-home/git/attributes"];
-    reader.settings.readable.extend(defaults.map(|place| reader.place(place)));
+    reader.settings.readable.extend(defaults.map(|place| reader.folders.place(place)));
 }
 
 /// Each setting's origin and then its key and value, all ended by NUL.
 fn list(reader: &Reader) -> Option<String> {
     let files: Vec<PathBuf> = match reader.path_in_variable("git-config-global") {
         Some(file) => vec![file],
-        None => vec![reader.place("xdg-config-home/git/config"), reader.place("~/.gitconfig")],
+        None => {
+            vec![reader.folders.place("xdg-config-home/git/config"), reader.folders.place("~/.gitconfig")]
+        }
     };
     // With `--global`, git would list only one of its two files, so both are included from its input.
     let usable = files.iter().filter(|file| reader.is_usable(file));

@@ -21,14 +21,14 @@ pub fn read(reader: &mut Reader) {
         )
     });
     let text = format!("<settings>\n{kept}<proxies>\n{}</proxies>\n</settings>\n", proxies.concat());
-    reader.append(&reader.place("~/.m2/settings.xml"), &text);
+    reader.append(&reader.folders.place("~/.m2/settings.xml"), &text);
     let options = ["http", "https"]
         .map(|protocol| format!("-D{protocol}.proxyHost=127.0.0.1 -D{protocol}.proxyPort={port}"));
     reader.settings.env.insert("GRADLE_OPTS".into(), options.join(" "));
 }
 
 fn clean_file(reader: &mut Reader, place: &str) -> Option<String> {
-    let text = reader.text(&reader.place(place))?;
+    let text = reader.text(&reader.folders.place(place))?;
     clean_children(reader, "", Document::parse(text.trim_start()).ok()?.root_element())
 }
 

@@ -11,23 +11,62 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use url::Url;
 
 use super::{
-    Source, ToolSettings, folders,
+    folders::{self, Folders},
     secrets::{clean_urls, is_secret_name, mentions_secret},
     tools::{TOOLS, Tool, is_listed, setting_name},
 };
 
+/// Where the user's settings come from.
+pub struct Source<'a> {
+    /// The user's home folder. The private one has the same path.
+    pub home: &'a Path,
+    /// The server's environment with the user's additions.
+    pub env: &'a BTreeMap<String, String>,
+    /// The git program.
+    pub git: Option<&'a Path>,
+    /// The task's git folder, only so that `includeIf` picks the right identity.
+    pub git_dir: Option<&'a Path>,
+    /// The proxy's port on the sandbox's 127.0.0.1, for Maven and Gradle, which ignore `HTTP_PROXY`.
+    pub proxy_port: u16,
+    /// Whether no task can have written this settings file. An untrusted file is passed over entirely.
+    pub is_trusted: &'a dyn Fn(&Path) -> bool,
+}
+
+/// What the sandbox needs for the user's tools to work as they do outside. No path in it need exist.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct ToolSettings {
+    /// Files to write, with their text. A path is relative to the private home, or else it is absolute
+    /// and lies in one of `private_folders`.
+    pub files: BTreeMap<PathBuf, String>,
+    /// The tools' own variables, cleaned, and those that the sandbox needs.
+    pub env: BTreeMap<String, String>,
+    /// The HTTP and HTTPS indexes and mirrors that the settings name, without credentials.
+    pub indexes: Vec<Url>,
+    /// Absolute paths that the settings name and that tools must read, such as CA bundles.
+    pub readable: Vec<PathBuf>,
+    /// Absolute folders of package caches, each for a throw-away overlay.
+    pub caches: Vec<PathBuf>,
+    /// Tools' folders outside the home or behind a link, such as a `CARGO_HOME`. Like the home, each must be
+    /// empty and writable, with the caches, toolchains and projects that lie in it mounted on top.
+    pub private_folders: Vec<PathBuf>,
+}
+
 pub struct Reader<'a> {
     pub source: &'a Source<'a>,
     pub settings: ToolSettings,
-    /// The folders that are not in their default places, by the setting that moved each.
-    pub moved: BTreeMap<String, PathBuf>,
+    pub folders: Folders<'a>,
     /// The variables that are not empty, by their names as settings.
     variables: BTreeMap<String, &'a str>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(source: &'a Source<'a>) -> Self {
-        Self { source, settings: ToolSettings::default(), moved: BTreeMap::new(), variables: BTreeMap::new() }
+        Self {
+            source,
+            settings: ToolSettings::default(),
+            folders: Folders::new(source.home),
+            variables: BTreeMap::new(),
+        }
     }
 
     pub fn read_variables(&mut self) {
@@ -48,7 +87,7 @@ impl<'a> Reader<'a> {
     pub fn read_files(&mut self, tool: &Tool) {
         let named = self.path_in_variable(tool.file_variable);
         for (position, (place, format)) in tool.files.iter().enumerate() {
-            let path = self.place(place);
+            let path = self.folders.place(place);
             let from = named.as_ref().filter(|_| position == 0).unwrap_or(&path);
             let clean =
                 self.text(from).and_then(|text| format(&text, &mut |key, value| self.keep(tool, key, value)));
@@ -95,7 +134,7 @@ impl<'a> Reader<'a> {
             let value = self.expand(value)?;
             // Go writes only to the first folder of its list.
             let path = self.absolute(if setting == "gopath" { value.split(':').next()? } else { &value })?;
-            self.move_folder(&setting, path.clone())?;
+            self.folders.move_folder(&setting, path.clone())?;
             Some(path.display().to_string())
         } else if is_listed(tool.indexes, key) {
             self.keep_indexes(&setting, value)
@@ -114,7 +153,7 @@ impl<'a> Reader<'a> {
         let value = self.expand(value)?;
         // Only cargo's relative paths do not start in the project, but beside its own folder.
         if setting.starts_with("cargo-") && !value.contains("://") {
-            let path = self.place("cargo-home/..").join(&value);
+            let path = self.folders.place("cargo-home/..").join(&value);
             self.add_readable(self.absolute(path.to_str()?));
             return Some(value);
         }
@@ -138,7 +177,7 @@ impl<'a> Reader<'a> {
     }
 
     fn add_readable(&mut self, path: Option<PathBuf>) {
-        let path = path.filter(|path| !self.exposes_credentials(path));
+        let path = path.filter(|path| !self.folders.exposes_credentials(path));
         self.settings.readable.extend(path);
     }
 

@@ -1,7 +1,12 @@
-use std::{fs, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use tempfile::TempDir;
+use url::Url;
 
 use super::*;
 

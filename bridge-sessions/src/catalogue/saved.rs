@@ -26,14 +26,22 @@ const FORMAT: &str = concat!("3/", env!("CARGO_PKG_VERSION"));
 type Saved<E> = (Vec<Layout>, Vec<(usize, OsString, E)>);
 
 impl Catalogue {
-    /// The catalogue of `roots` that is kept in `folder`; or, if there is none or `afresh`, an empty one.
-    pub fn open(roots: Vec<PathBuf>, folder: &Path, afresh: bool) -> Result<Self, Damaged> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut catalogue = Self::empty(roots, Some(folder.to_owned()));
-        if afresh || catalogue.load(folder).is_none() {
-            fs::remove_file(folder.join(FILE)).ok();
+    /// The catalogue of `roots` that is kept in `folder`, or an empty one if there is none.
+    pub fn open(roots: Vec<PathBuf>, folder: &Path) -> Result<Self, Damaged> {
+        let mut catalogue = Self::empty(roots.clone(), Some(folder.to_owned()));
+        if catalogue.load(folder).is_none() {
+            return Self::create(roots, folder);
         }
-        catalogue.remove_strays(folder)?;
+        catalogue.remove_unused_files(folder)?;
+        Ok(catalogue)
+    }
+
+    /// An empty catalogue that replaces whatever is kept in `folder`.
+    pub fn create(roots: Vec<PathBuf>, folder: &Path) -> Result<Self, Damaged> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        fs::remove_file(folder.join(FILE)).ok();
+        let catalogue = Self::empty(roots, Some(folder.to_owned()));
+        catalogue.remove_unused_files(folder)?;
         Ok(catalogue)
     }
 
@@ -75,11 +83,11 @@ impl Catalogue {
         file.write_all(&body)?;
         file.write_all(&self.checksum(&body))?;
         file.persist(folder.join(FILE))?;
-        self.remove_strays(folder)
+        self.remove_unused_files(folder)
     }
 
     /// Removes replaced segments, and what a crash left half written. Searches under way keep theirs open.
-    fn remove_strays(&self, folder: &Path) -> io::Result<()> {
+    fn remove_unused_files(&self, folder: &Path) -> io::Result<()> {
         let in_use: HashSet<_> =
             self.segments.0.values().map(|segment| segment.layout.path(folder)).collect();
         let is_ours =

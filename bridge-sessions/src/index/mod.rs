@@ -6,27 +6,12 @@
 //! why damage can never change an answer, and why opening the index checks nothing.
 
 mod block;
+mod damaged;
 pub mod grams;
 mod segment;
 mod writer;
 
 pub use block::{Block, BlockText, Passage, Place};
+pub use damaged::Damaged;
 pub use segment::{Layout, Segment, Segments};
 pub use writer::Writer;
-
-/// The index is not as it was written.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Damaged(String);
-
-impl From<std::io::Error> for Damaged {
-    fn from(error: std::io::Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<&str> for Damaged {
-    fn from(why: &str) -> Self {
-        Self(why.to_owned())
-    }
-}

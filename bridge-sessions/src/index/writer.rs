@@ -50,20 +50,24 @@ impl Writer {
 
     /// Takes what `text` holds, if anything. A failure to write is kept for [`finish`](Self::finish).
     pub fn close(&mut self, text: &mut BlockText) -> Option<Block> {
-        let block = match (text.0.is_empty(), &self.target, &self.failure) {
-            (true, ..) | (_, _, Some(_)) => None,
-            (_, target, _) if target.is_none() || self.held + text.0.len() <= self.may_hold => {
-                self.held += text.0.len();
-                Some(Block::Held(text.0.as_slice().into()))
-            }
-            _ => self.store(&text.0).map(Block::Stored).map_err(|error| self.failure = Some(error)).ok(),
+        let block = if text.0.is_empty() || self.failure.is_some() {
+            None
+        } else if self.target.is_none() || self.held + text.0.len() <= self.may_hold {
+            self.held += text.0.len();
+            Some(Block::Held(text.0.as_slice().into()))
+        } else {
+            self.store(&text.0).map(Block::Stored).map_err(|error| self.failure = Some(error)).ok()
         };
         text.0.clear();
         block
     }
 
     pub fn finish(mut self) -> io::Result<Vec<Segment>> {
-        self.failure.take().map_or_else(|| self.seal(), Err).map(|()| self.written)
+        if let Some(error) = self.failure {
+            return Err(error);
+        }
+        self.seal()?;
+        Ok(self.written)
     }
 
     fn store(&mut self, block: &[u8]) -> io::Result<Place> {

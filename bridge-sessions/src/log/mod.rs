@@ -16,7 +16,7 @@ use bridge_core::SessionId;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::frames::{Batch, Reader};
-use crate::error::Skip;
+use crate::error::SkipReason;
 
 const NEWEST_FORMAT: u32 = 4;
 
@@ -46,20 +46,20 @@ pub struct Header {
 }
 
 impl Header {
-    pub(crate) fn decode(row: &[u8]) -> Result<Self, Skip> {
+    pub(crate) fn decode(row: &[u8]) -> Result<Self, SkipReason> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
-        let unreadable = |_| Skip::Unreadable("its first row is not a session header".into());
+        let unreadable = |_| SkipReason::Unreadable("its first row is not a session header".into());
         let row = row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row);
         check_format(serde_json::from_slice::<Versioned>(row).map_err(unreadable)?.version)?;
         serde_json::from_slice(row).map_err(unreadable)
     }
 }
 
-fn check_format(version: u32) -> Result<(), Skip> {
-    if version > NEWEST_FORMAT { Err(Skip::NewerFormat(version)) } else { Ok(()) }
+fn check_format(version: u32) -> Result<(), SkipReason> {
+    if version > NEWEST_FORMAT { Err(SkipReason::NewerFormat(version)) } else { Ok(()) }
 }
 
 /// The file that holds a session, as it was when looked at.
@@ -99,7 +99,7 @@ impl LogFile {
         }))
     }
 
-    pub fn open(&self, folder: &Path) -> Result<File, Skip> {
+    pub fn open(&self, folder: &Path) -> Result<File, SkipReason> {
         check_format(self.generation)?;
         Ok(File::open(folder.join(&self.name))?)
     }

@@ -46,6 +46,7 @@ pub fn describe(
             let (args, cut) = fitted(fields, arguments);
             (pending.args, pending.args_truncated) = (Some(args), cut);
         }
+        _ => {}
     }
     pending
 }

@@ -9,8 +9,8 @@ use std::{
 use bridge_api::{Actor, AuditEntry, Decision, DecisionOutcome, Failure, Pending, PendingId};
 use bridge_approvals::{Approvals, CONFIRM_WITHIN, Effect, Kind, Millis, Receipt, Refusal, Request};
 use bridge_core::{
-    Harness, SessionId, TaskId,
-    harness::{self, Reply},
+    SessionId, TaskId,
+    harness::{self, Reply, Requests},
     text,
 };
 use parking_lot::Mutex;
@@ -28,7 +28,7 @@ const RECENT_REQUESTS: usize = 256;
 const SEND_LIMIT: Duration = Duration::from_millis(CONFIRM_WITHIN.unsigned_abs() / 2);
 
 pub struct Relay {
-    harness: Arc<dyn Harness>,
+    harness: Arc<dyn Requests>,
     queue: Arc<LiveQueue>,
     journal: Arc<Journal>,
     workers: Workers,
@@ -67,7 +67,7 @@ struct AuditTrail {
 
 impl Relay {
     pub fn new(
-        harness: Arc<dyn Harness>,
+        harness: Arc<dyn Requests>,
         queue: Arc<LiveQueue>,
         journal: Arc<Journal>,
         workers: Workers,

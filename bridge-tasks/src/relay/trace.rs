@@ -77,6 +77,8 @@ impl Trace {
                     index: call.index,
                 })
             }
+            // A kind of request that this version does not know is never found, and so is refused.
+            _ => None,
         }
     }
 

@@ -85,7 +85,7 @@ fn large_files_are_listed_and_too_large_a_folder_is_refused() {
     let (task, files) = project.run("", "echo more >>big; echo 2 >small");
     assert_eq!(files, ["big", "small"]);
     assert_eq!(task.diff("".as_ref(), 0, 999).unwrap().unshown, [Path::new("big")]);
-    assert!(matches!(task.undo().unwrap(), Outcome::Conflicts(found) if found.len() == 1));
+    assert!(matches!(task.undo().unwrap(), ApplyOutcome::Conflicts(found) if found.len() == 1));
     assert_eq!(sh(&project.root, "cat small; truncate -s 3G big"), "2\n");
     assert!(matches!(task.begin(), Err(bridge_workdir::Error::TooLarge(_))));
 }
@@ -134,7 +134,7 @@ fn a_later_edit_is_merged_unless_it_is_to_the_same_lines() {
     let (task, _) = project.run("", "sed -i s/1/task/ f; touch new");
     sh(&project.root, "sed -i s/task/same/ f");
     let before = list(&project.root);
-    assert!(matches!(task.undo().unwrap(), Outcome::Conflicts(_)));
+    assert!(matches!(task.undo().unwrap(), ApplyOutcome::Conflicts(_)));
     assert_eq!(list(&project.root), before);
     sh(&project.root, "sed -i 's/same/task/; s/9/later/' f");
     done(task.undo());
@@ -165,7 +165,7 @@ fn hundreds_of_files_are_saved_and_replaced_and_a_crash_leaves_no_draft() {
     // As a run leaves it that was cut short.
     let draft = blake3::hash(b"d/7").to_hex();
     sh(&project.root, &format!("echo old 1 >d/1; echo ol >d/.{}.tmp", &draft[..16]));
-    let Outcome::Done { files: 299, saved: Some(saved) } = task.undo().unwrap() else { panic!() };
+    let ApplyOutcome::Done { files: 299, saved: Some(saved) } = task.undo().unwrap() else { panic!() };
     assert_eq!(list(&project.root), before);
     let same = |(path, (_, bytes)): &(PathBuf, (u32, Vec<u8>))| after[path].1 == *bytes;
     assert_eq!(list(&saved).into_iter().filter(same).count(), 1 + 299);

@@ -15,7 +15,7 @@ use std::{
     sync::Once,
 };
 
-use bridge_workdir::{FileStatus, Outcome, Saved, TaskFolder, Workdirs};
+use bridge_workdir::{ApplyOutcome, FileStatus, Saved, TaskFolder, Workdirs};
 
 /// Each path's kind and mode, and its bytes or target.
 type Listing = BTreeMap<PathBuf, (u32, Vec<u8>)>;
@@ -102,8 +102,8 @@ fn diff(task: &TaskFolder, path: impl AsRef<Path>) -> String {
 }
 
 #[track_caller]
-fn done(outcome: Result<Outcome, bridge_workdir::Error>) {
-    assert!(matches!(outcome, Ok(Outcome::Done { .. })), "{outcome:?}");
+fn done(outcome: Result<ApplyOutcome, bridge_workdir::Error>) {
+    assert!(matches!(outcome, Ok(ApplyOutcome::Done { .. })), "{outcome:?}");
 }
 
 fn list(root: &Path) -> Listing {

@@ -83,8 +83,8 @@ proptest! {
             if in_worktree { (task.apply(), &before, &after) } else { (task.undo(), &after, &before) };
         let end = list(root);
         match outcome.unwrap() {
-            Outcome::Conflicts(_) => prop_assert!(now != *from && end == now),
-            Outcome::Done { saved, .. } => {
+            ApplyOutcome::Conflicts(_) => prop_assert!(now != *from && end == now),
+            ApplyOutcome::Done { saved, .. } => {
                 prop_assert!(now != *from || end == *to);
                 let (saved, edited) = (saved.as_deref().map(list).unwrap_or_default(), differing(from, &now));
                 for path in differing(&now, &end) {

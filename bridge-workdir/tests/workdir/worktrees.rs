@@ -143,7 +143,7 @@ fn a_discard_keeps_a_worktree_whose_work_cannot_be_copied() {
         changed(&task);
         sh(&task.worktree(), later);
         assert_eq!(task.save_work(|_| false).unwrap(), Saved::Worktree(task.worktree()));
-        assert!(!matches!(task.apply(), Ok(Outcome::Done { .. })), "{later}");
+        assert!(!matches!(task.apply(), Ok(ApplyOutcome::Done { .. })), "{later}");
     }
 }
 

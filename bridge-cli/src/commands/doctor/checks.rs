@@ -101,9 +101,10 @@ pub async fn attached_harness(config: &Config, SecretUrl(url): &SecretUrl) -> Fi
 /// The Harness that a server would start.
 pub fn chosen_harness(choice: Result<Choice, Failure>) -> Finding {
     let choice = choice?;
+    let warning = bridge_api::HARNESS_WORDING.warnings(&choice.warnings);
     let can_install = || stdout_of(Command::new("python3").args(["-c", "import venv, ensurepip"])).is_some();
     match (&choice.program, &choice.version) {
-        (Some(_), Some(name)) => version(name, choice.warning.as_deref()),
+        (Some(_), Some(name)) => version(name, warning.as_deref()),
         (Some(program), None) => failed(
             format_args!("`{} --version` tells no version", program.display()),
             "reinstall it, or correct harness.command",
@@ -112,7 +113,7 @@ pub fn chosen_harness(choice: Result<Choice, Failure>) -> Finding {
             "no usable dsh, and no python3 with venv to install it",
             "install python3 and python3-venv",
         ),
-        (None, _) => match &choice.warning {
+        (None, _) => match &warning {
             Some(warning) => warned("will be installed at the first start", warning),
             None => Ok("will be installed at the first start".into()),
         },

@@ -74,7 +74,7 @@ async fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
         (Some(status), _) => (checks::running_harness(&status.harness), launch.last_home()),
         (None, Some(link)) => (checks::attached_harness(config, link).await, launch.home),
         (None, None) => {
-            let choice = launch.choose().await;
+            let choice = launch.choose().await.map_err(Failure::from);
             let home = choice.as_ref().map_or(launch.last_home(), |choice| choice.home.clone());
             (checks::chosen_harness(choice), home)
         }

@@ -1,12 +1,12 @@
-use std::fmt::Display;
+//! The error that callers of the bridge see.
 
+use std::fmt::{self, Display};
+
+use bridge_core::{ErrorCode, text};
 use serde::{Deserialize, Serialize};
 
-use crate::{ErrorCode, text};
-
 /// Something that went wrong and that the caller can act on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{error}")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     /// `<what>: <value> (<why>; <what to do>)`.
     pub error: String,
@@ -28,3 +28,11 @@ impl Failure {
         Self { error: format!("{what}: {value} ({why}; {fix})"), code }
     }
 }
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.error)
+    }
+}
+
+impl std::error::Error for Failure {}

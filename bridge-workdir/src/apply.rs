@@ -13,7 +13,7 @@ use cap_std::fs::Dir;
 
 use crate::{
     Result,
-    changes::{Change, Changes},
+    changes::{Change, Changes, Side},
     git::{self, Git},
     replace::{Step, blocking_parent, replace, version_at},
     scan::{self, MAX_KEPT_BYTES},
@@ -22,7 +22,7 @@ use crate::{
 
 /// What came of an undo or an apply.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ApplyOutcome {
     /// All of it was done.
     Done {
         /// How many files were written or removed.
@@ -43,55 +43,78 @@ pub struct Conflict {
     pub why: &'static str,
 }
 
-struct Transplant<'a> {
+/// Which way a task's changes are made.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Apply,
+    Undo,
+}
+
+struct Planner<'a> {
     git: &'a Git,
     changes: &'a Changes,
     dir: &'a Dir,
-    from: usize,
+    from: Side,
+    to: Side,
     merges: tempfile::TempDir,
 }
 
-/// Turns the side `from` of each change into the other side.
-pub fn transplant(git: &Git, changes: &Changes, dir: &Dir, from: usize) -> Result<Outcome> {
-    let transplant = Transplant { git, changes, dir, from, merges: tempfile::tempdir_in(&changes.folder)? };
+/// What one change calls for.
+enum Plan<'a> {
+    Skip,
+    Take(Step<'a>),
+    Conflict(&'static str),
+}
+
+/// Makes the changes in `dir`, or takes them back.
+pub fn apply(git: &Git, changes: &Changes, dir: &Dir, direction: Direction) -> Result<ApplyOutcome> {
+    let (from, to) = match direction {
+        Direction::Apply => (Side::Before, Side::After),
+        Direction::Undo => (Side::After, Side::Before),
+    };
+    let planner = Planner { git, changes, dir, from, to, merges: tempfile::tempdir_in(&changes.folder)? };
     let (mut steps, mut conflicts) = (Vec::new(), Vec::new());
     for change in &changes.list {
-        match transplant.plan(change)? {
-            Ok(step) => steps.extend(step),
-            Err(why) => conflicts.push(Conflict { path: change.path.clone().into(), why }),
+        match planner.plan(change)? {
+            Plan::Skip => {}
+            Plan::Take(step) => steps.push(step),
+            Plan::Conflict(why) => conflicts.push(Conflict { path: change.path.clone().into(), why }),
         }
     }
     conflicts.extend(obstacles(dir, &steps)?);
     if !conflicts.is_empty() {
-        return Ok(Outcome::Conflicts(conflicts));
+        return Ok(ApplyOutcome::Conflicts(conflicts));
     }
 
     let saved = tempfile::Builder::new().prefix("replaced-").tempdir_in(&changes.folder)?.keep();
     let any_saved = replace(dir, &steps, &saved)?;
     let files = steps.iter().filter(|step| is_leaf(&step.now) || is_leaf(&step.wanted)).count();
-    Ok(Outcome::Done { files, saved: any_saved.then_some(saved) })
+    Ok(ApplyOutcome::Done { files, saved: any_saved.then_some(saved) })
 }
 
-impl<'a> Transplant<'a> {
-    fn plan(&self, change: &'a Change) -> Result<std::result::Result<Option<Step<'a>>, &'static str>> {
-        let (path, to) = (Path::new(&change.path), 1 - self.from);
-        let (base, wanted, now) =
-            (&change.versions[self.from], change.versions[to].clone(), version_at(self.dir, path)?);
-        let mut step = Step { path, now, wanted, source: self.changes.copy_of(change, to) };
+impl<'a> Planner<'a> {
+    fn plan(&self, change: &'a Change) -> Result<Plan<'a>> {
+        let (path, base) = (Path::new(&change.path), change.version(self.from));
+        let mut step = Step {
+            path,
+            now: version_at(self.dir, path)?,
+            wanted: change.version(self.to).clone(),
+            source: self.changes.copy_of(change, self.to),
+        };
         if [base, &step.wanted, &step.now].contains(&&Version::Unreadable) {
-            return Ok(Err("it cannot be read, or could not be"));
+            return Ok(Plan::Conflict("it cannot be read, or could not be"));
         }
         // A folder's mode is not worth a conflict, and neither is one that has been made or removed since.
         if step.now == step.wanted
             || (step.now != *base && ![base, &step.wanted, &step.now].into_iter().any(is_leaf))
         {
-            return Ok(Ok(None));
+            return Ok(Plan::Skip);
         }
         if let Version::File { hash, .. } = &step.wanted
             && fs::File::open(&step.source).and_then(|kept| tree::copy_hashing(kept, io::sink())).ok()
                 != Some(*hash)
         {
-            return Ok(Err("the version to restore was too large to keep, or is damaged"));
+            return Ok(Plan::Conflict("the version to restore was too large to keep, or is damaged"));
         }
         match (base, &step.now, &step.wanted) {
             _ if step.now == *base => {}
@@ -102,20 +125,22 @@ impl<'a> Transplant<'a> {
             ) => {
                 let mode = if old == theirs { *ours } else { *theirs };
                 if ours != old && ours != &mode {
-                    return Ok(Err("its mode has been changed since"));
+                    return Ok(Plan::Conflict("its mode has been changed since"));
                 }
                 let hash = if now == base || now == wanted {
                     Some(*wanted)
                 } else {
                     self.merge(change, &mut step.source)?
                 };
-                let Some(hash) = hash else { return Ok(Err("the same lines have been changed since")) };
+                let Some(hash) = hash else {
+                    return Ok(Plan::Conflict("the same lines have been changed since"));
+                };
                 step.wanted = Version::File { mode, hash };
             }
-            (_, Version::Absent, _) => return Ok(Err("it has been deleted since")),
-            _ => return Ok(Err("it has been changed since")),
+            (_, Version::Absent, _) => return Ok(Plan::Conflict("it has been deleted since")),
+            _ => return Ok(Plan::Conflict("it has been changed since")),
         }
-        Ok(Ok(Some(step).filter(|step| step.now != step.wanted)))
+        Ok(if step.now == step.wanted { Plan::Skip } else { Plan::Take(step) })
     }
 
     /// Merges the file as it is now with `source`, and points `source` at the result.
@@ -130,7 +155,7 @@ impl<'a> Transplant<'a> {
         io::copy(&mut now, &mut copy)?;
         let mut merge = self.git.command(&self.changes.folder, ["merge-file", "--quiet", "--"])?;
         // It exits with the number of conflicts, and with 255 for a binary file.
-        if git::output(merge.args([&merged, &base, source]), 255)?.1 != 0 {
+        if !git::run(merge.args([&merged, &base, source]), 0..=255)?.status.success() {
             return Ok(None);
         }
         *source = merged;
@@ -138,23 +163,23 @@ impl<'a> Transplant<'a> {
     }
 }
 
-/// Paths that cannot be written for what is above them or, if they are folders, in them.
+/// Paths that cannot be written because of what is above them or, if they are folders, in them.
 fn obstacles(dir: &Dir, steps: &[Step<'_>]) -> io::Result<Vec<Conflict>> {
-    let leaving: HashSet<_> = steps
+    let removed: HashSet<_> = steps
         .iter()
         .filter(|step| !is_leaf(&step.wanted) && step.now != Version::Absent)
         .map(|step| step.path)
         .collect();
     let mut conflicts = Vec::new();
     for step in steps.iter().filter(|step| step.wanted != Version::Absent) {
-        if blocking_parent(dir, step.path).is_some_and(|above| !leaving.contains(above)) {
+        if blocking_parent(dir, step.path).is_some_and(|above| !removed.contains(above)) {
             conflicts.push(Conflict {
                 path: step.path.into(),
                 why: "a file or link now stands where its folder was",
             });
         } else if is_leaf(&step.wanted)
             && matches!(step.now, Version::Folder { .. })
-            && !empties(dir, step.path, &leaving)?
+            && !becomes_empty(dir, step.path, &removed)?
         {
             conflicts
                 .push(Conflict { path: step.path.into(), why: "it is now a folder with other files in it" });
@@ -163,11 +188,12 @@ fn obstacles(dir: &Dir, steps: &[Step<'_>]) -> io::Result<Vec<Conflict>> {
     Ok(conflicts)
 }
 
-fn empties(dir: &Dir, folder: &Path, leaving: &HashSet<&Path>) -> io::Result<bool> {
+fn becomes_empty(dir: &Dir, folder: &Path, removed: &HashSet<&Path>) -> io::Result<bool> {
     for entry in dir.read_dir(folder)? {
         let entry = entry?;
         let path = folder.join(entry.file_name());
-        if !leaving.contains(&*path) || (entry.file_type()?.is_dir() && !empties(dir, &path, leaving)?) {
+        if !removed.contains(&*path) || (entry.file_type()?.is_dir() && !becomes_empty(dir, &path, removed)?)
+        {
             return Ok(false);
         }
     }

@@ -11,21 +11,21 @@ use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use tokio::sync::{OnceCell, watch};
 
-use crate::connection::Api;
+use crate::api::Api;
 
 /// An agent is announced as idle a moment after the end of its turn.
 const IDLE_LAG: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct Agents {
+pub(crate) struct LoadedAgents {
     /// An unloaded one stays as `false`, so that an older listing cannot revive it.
     loaded: Mutex<BTreeMap<SessionId, bool>>,
     /// Each sub-agent's parent, or `None` once it is unloaded.
     parents: Mutex<BTreeMap<SessionId, Option<SessionId>>>,
     /// Whether each one runs a turn.
     running: watch::Sender<BTreeMap<SessionId, bool>>,
-    /// Set when those from before this connection are known too.
-    complete: OnceCell<()>,
+    /// Set once the agents that were loaded before this connection are known too.
+    listed: OnceCell<()>,
 }
 
 #[derive(Deserialize)]
@@ -49,14 +49,15 @@ impl Row {
     }
 }
 
-impl Agents {
-    /// A Harness that has just started has none, which spares listing all of its sessions.
-    pub fn none_yet(&self) {
-        let _ = self.complete.set(());
+impl LoadedAgents {
+    /// A Harness that has just started has no agents, which spares listing all of its sessions.
+    pub fn skip_listing(&self) {
+        let _ = self.listed.set(());
     }
 
     pub fn observe(&self, event: &str, arguments: &[&RawValue]) {
-        let [argument, second] = [0, 1].map(|at| arguments.get(at).map_or("", |it| it.get()));
+        let json_at = |index: usize| arguments.get(index).map_or("", |raw| raw.get());
+        let argument = json_at(0);
         if event == "api-session/added"
             && let Ok(row) = serde_json::from_str::<Row>(argument)
         {
@@ -73,7 +74,7 @@ impl Agents {
         } else if event == "api-session/status"
             && let Ok(id) = serde_json::from_str::<SessionId>(argument)
         {
-            self.running.send_modify(|running| _ = running.insert(id, second == "true"));
+            self.running.send_modify(|running| _ = running.insert(id, json_at(1) == "true"));
         }
     }
 
@@ -81,28 +82,32 @@ impl Agents {
         self.loaded.lock().get(session) == Some(&true)
     }
 
-    pub fn loaded(&self) -> usize {
+    pub fn count(&self) -> usize {
         self.loaded.lock().values().filter(|loaded| **loaded).count()
     }
 
     pub async fn busy_subagents(&self, api: &Api, parent: &SessionId) -> Result<Vec<SessionId>> {
-        self.complete(api).await?;
+        self.list_once(api).await?;
         let parents = self.parents.lock();
-        Ok(parents.iter().filter(|(_, of)| of.as_ref() == Some(parent)).map(|(id, _)| id.clone()).collect())
+        Ok(parents
+            .iter()
+            .filter(|(_, its_parent)| its_parent.as_ref() == Some(parent))
+            .map(|(id, _)| id.clone())
+            .collect())
     }
 
     /// Whether a turn runs in any session, or a sub-agent is about to start one. A listing would tell too, but
     /// takes time and memory for every stored session.
-    pub async fn any_at_work(&self, api: &Api) -> Result<bool> {
-        self.complete(api).await?;
+    pub async fn any_busy(&self, api: &Api) -> Result<bool> {
+        self.list_once(api).await?;
         let mut running = self.running.subscribe();
         let all_idle = running.wait_for(|running| !running.values().any(|runs| *runs));
         let any_runs = tokio::time::timeout(IDLE_LAG, all_idle).await.is_err();
         Ok(any_runs || self.parents.lock().values().any(Option::is_some))
     }
 
-    /// Learns of those from before this connection, once.
-    pub async fn complete(&self, api: &Api) -> Result<()> {
+    /// Learns of the agents that were loaded before this connection. Only the first call asks Harness.
+    pub async fn list_once(&self, api: &Api) -> Result<()> {
         let learn = async || {
             for row in list(api).await?.into_iter().filter(Row::is_loaded) {
                 self.loaded.lock().entry(row.session_id.clone()).or_insert(true);
@@ -114,7 +119,7 @@ impl Agents {
             }
             Ok(())
         };
-        self.complete.get_or_try_init(learn).await.copied()
+        self.listed.get_or_try_init(learn).await.copied()
     }
 }
 

@@ -2,25 +2,17 @@
 
 use std::{fmt, net::SocketAddr};
 
-use bridge_core::{ErrorCode, Failure};
-use reqwest::Url;
+use bridge_core::harness::Unavailable;
+use url::Url;
 
 #[derive(Clone)]
-pub(crate) struct Link(Url);
+pub(crate) struct LoginUrl(Url);
 
-impl Link {
+impl LoginUrl {
     /// Takes the link alone, or the whole line that holds it.
-    pub fn parse(text: &str) -> Result<Self, Failure> {
+    pub fn parse(text: &str) -> Result<Self, Unavailable> {
         let url = text.split_whitespace().find_map(|word| Url::parse(word).ok().filter(Url::has_host));
-        url.filter(|url| url.scheme() == "http").map(Self).ok_or_else(|| {
-            Failure::new(
-                ErrorCode::HarnessBadLink,
-                "not a link to Harness",
-                "harness.url",
-                "it must look like http://127.0.0.1:3080/?token=…",
-                "paste the link that `dsh web` prints",
-            )
-        })
+        url.filter(|url| url.scheme() == "http").map(Self).ok_or(Unavailable::BadLink)
     }
 
     /// The link in Harness's output, once its line is complete.
@@ -44,29 +36,15 @@ impl Link {
         self.0.socket_addrs(|| None).unwrap_or_default()
     }
 
+    /// The whole link, with its token.
     pub fn reveal(&self) -> &str {
         self.0.as_str()
     }
 }
 
-impl fmt::Display for Link {
+impl fmt::Display for LoginUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.origin().ascii_serialization())
-    }
-}
-
-/// The end of a program's output as one line, without stack frames and tokens.
-pub(crate) fn last_words(output: &str) -> String {
-    const MAX_CHARS: usize = 1000;
-    let words =
-        output.lines().filter(|line| !line.starts_with("    at ")).flat_map(str::split_whitespace).map(
-            |word| word.split_once("token=").map_or(word.into(), |(start, _)| format!("{start}token=***")),
-        );
-    let text = words.collect::<Vec<_>>().join(" ");
-    match text.char_indices().nth_back(MAX_CHARS) {
-        Some((at, _)) => format!("…{}", &text[at..]),
-        None if text.is_empty() => "it printed nothing".into(),
-        None => text,
     }
 }
 
@@ -78,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_pasted_line_is_a_link_that_hides_its_token() {
-        let link = Link::parse(&format!(" {LINE}\r\n")).unwrap();
+        let link = LoginUrl::parse(&format!(" {LINE}\r\n")).unwrap();
         assert_eq!(link.reveal(), "http://127.0.0.1:4098/?token=s3cret");
         assert_eq!(link.to_string(), "http://127.0.0.1:4098");
     }
@@ -86,20 +64,13 @@ mod tests {
     #[test]
     fn a_bad_link_is_not_quoted() {
         for text in ["", "127.0.0.1:4098/?token=s3cret", "ftp://host/?token=s3cret"] {
-            assert!(!Link::parse(text).err().unwrap().error.contains("s3cret"));
+            assert!(!LoginUrl::parse(text).err().unwrap().to_string().contains("s3cret"));
         }
     }
 
     #[test]
     fn a_half_written_line_is_not_a_link_yet() {
-        assert!(Link::printed_in(LINE).is_none());
-        assert!(Link::printed_in(&format!("see http://example.org/\n{LINE}\n")).is_some());
-    }
-
-    #[test]
-    fn last_words_keep_the_cause_and_lose_the_token() {
-        let words = last_words(&format!("{}\n{LINE}\nError: no\n    at f (x.js)\n", "汉".repeat(5000)));
-        assert!(words.ends_with("汉 dsh web: http://127.0.0.1:4098/?token=*** Error: no"), "{words}");
-        assert!(words.chars().count() < 1100);
+        assert!(LoginUrl::printed_in(LINE).is_none());
+        assert!(LoginUrl::printed_in(&format!("see http://example.org/\n{LINE}\n")).is_some());
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use bridge_core::{Counters, Event, EventKind, StepId, Usage};
+use crate::{Counters, Event, EventKind, StepId, Usage};
 use serde::{Deserialize, Serialize};
 
 /// Harness's formulas for a session's figures. It can be stored between two events and go on later.

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use bridge_core::{Event, EventKind, text};
+use crate::{Event, EventKind, text};
 
 const KEPT_CALLS: usize = 64;
 const ARGUMENTS_SIZE: usize = 400;

@@ -10,9 +10,9 @@ const MAX_FILES: usize = 128;
 
 /// Files that are written, but may not be on the disk before [`sync`](Self::sync) returns.
 #[derive(Default)]
-pub struct Unsynced(Vec<File>);
+pub struct SyncBatch(Vec<File>);
 
-impl Unsynced {
+impl SyncBatch {
     pub fn add(&mut self, file: File) -> io::Result<()> {
         self.0.push(file);
         if self.0.len() < MAX_FILES { Ok(()) } else { self.sync() }
@@ -34,12 +34,12 @@ mod tests {
     #[test]
     fn a_failure_is_reported_from_any_place_in_any_batch() {
         for place in [0, MAX_FILES - 1, MAX_FILES, MAX_FILES + 2] {
-            let (mut unsynced, good) = (Unsynced::default(), tempfile::tempfile().unwrap());
+            let (mut sync_batch, good) = (SyncBatch::default(), tempfile::tempfile().unwrap());
             // A device cannot be synced.
             let file = |index| if index == place { File::open("/dev/null") } else { good.try_clone() };
-            let added = (0..MAX_FILES + 3).try_for_each(|index| unsynced.add(file(index).unwrap()));
-            assert!(unsynced.0.len() < MAX_FILES);
-            assert!(added.and_then(|()| unsynced.sync()).is_err(), "{place}");
+            let added = (0..MAX_FILES + 3).try_for_each(|index| sync_batch.add(file(index).unwrap()));
+            assert!(sync_batch.0.len() < MAX_FILES);
+            assert!(added.and_then(|()| sync_batch.sync()).is_err(), "{place}");
         }
     }
 }

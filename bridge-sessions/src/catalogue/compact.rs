@@ -16,9 +16,9 @@ impl Catalogue {
     /// Moves held blocks, and those of segments that should go, into new segments. Then saves the catalogue.
     pub(super) fn store(&mut self) -> Result<(), Damaged> {
         let Some(folder) = self.folder.clone() else { return Ok(()) };
-        let doomed = self.doomed_segments();
+        let replaced = self.segments_to_replace();
         let must_move =
-            |block: &Block| !matches!(block, Block::Stored(place) if !doomed.contains(&place.segment));
+            |block: &Block| !matches!(block, Block::Stored(place) if !replaced.contains(&place.segment));
         let (mut writer, mut text, mut buffer) = (self.writer(0), BlockText::default(), Vec::new());
         let sessions = self.entries.values_mut().filter_map(|entry| entry.as_mut().ok());
         for session in sessions.filter(|session| session.blocks.iter().any(must_move)) {
@@ -32,13 +32,15 @@ impl Catalogue {
                     if text.is_full() || !must_move(block) {
                         blocks.extend(writer.close(&mut text));
                     }
-                    blocks.extend((!must_move(block)).then(|| block.clone()));
+                    if !must_move(block) {
+                        blocks.push(block.clone());
+                    }
                 }
                 blocks.extend(writer.close(&mut text));
                 Ok(blocks)
             })?;
         }
-        self.segments.0.retain(|id, _| !doomed.contains(id));
+        self.segments.0.retain(|id, _| !replaced.contains(id));
         self.segments
             .0
             .extend(writer.finish()?.into_iter().map(|segment| (segment.layout.id, Arc::new(segment))));
@@ -47,7 +49,7 @@ impl Catalogue {
     }
 
     /// Those that hold text which is no longer in any session, and the small ones if they are many.
-    fn doomed_segments(&self) -> HashSet<u32> {
+    fn segments_to_replace(&self) -> HashSet<u32> {
         let mut live = HashMap::<u32, u32>::new();
         let sessions = self.entries.values().filter_map(|entry| entry.as_ref().ok());
         for block in sessions.flat_map(|session| &session.blocks) {
