@@ -40,13 +40,13 @@ async fn a_command_runs_only_after_a_yes_from_its_own_session() {
     assert_eq!(late["task"]["status"], "done");
     assert!(!scratch.root().join("no").exists());
 
-    // A wait for one task ends when another needs input, once.
+    // A wait for one task ends when another needs input, and each later wait lists that need.
     let asker = submit(&bridge, escalating(&scratch, "yes", json!({}))).await;
     let slow = task(&scratch.project("slow"), [Step::say("Late.").after_gate("slow")], json!({}));
     let slow = bridge.call("agent_run", slow).await;
     assert_eq!(slow["attention"][0]["taskId"], asker, "{slow}");
     let again = bridge.call("task_result", json!({"taskId": slow["taskId"], "waitMs": 100})).await;
-    assert_eq!(again["attention"], Value::Null);
+    assert_eq!(again["attention"][0]["taskId"], asker, "{again}");
     assert_eq!(bridge.call("task_wait", json!({})).await["tasks"][0]["status"], "needs_input");
     assert_eq!(respond(&bridge, &slow["attention"][0], "allowed-once").await["task"]["status"], "done");
     assert!(scratch.root().join("yes").exists());

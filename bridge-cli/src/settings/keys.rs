@@ -163,7 +163,7 @@ pub struct HarnessSettings {
     pub url: Option<SecretUrl>,
     /// With no `dsh` found, or one that is too old, install the makers' package 0.2.1rc2 under the state folder.
     pub install: bool,
-    /// With this many idle agents, a managed Harness is restarted once its tasks have ended. That ends the agents' background jobs.
+    /// With this many idle agents, a managed Harness is restarted at the next moment when no task runs. That ends the agents' background jobs.
     #[serde(deserialize_with = "number")]
     pub max_idle_agents: NonZeroUsize,
 }
