@@ -82,9 +82,10 @@ impl Progress {
         Self::Waiting { waiting_for: format!("{WAITING_FOR_APPLY}{task}") }
     }
 
-    /// Whether the task waits for an apply, which only the caller can bring about.
-    pub fn needs_apply(&self) -> bool {
-        matches!(self, Self::Waiting { waiting_for } if waiting_for.starts_with(WAITING_FOR_APPLY))
+    /// The task whose apply this one waits for, which only the caller can bring about.
+    pub fn task_to_apply(&self) -> Option<TaskId> {
+        let Self::Waiting { waiting_for } = self else { return None };
+        waiting_for.strip_prefix(WAITING_FOR_APPLY).map(TaskId::from)
     }
 }
 

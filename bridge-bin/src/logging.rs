@@ -63,8 +63,11 @@ fn rotate_all(logs: &[PathBuf]) {
 /// Copies and truncates, since other processes hold these files open, for appending.
 fn rotate(log: &Path) -> io::Result<()> {
     if log.metadata()?.len() > MAX_LOG_BYTES {
+        // The audit log's writer takes this lock too, so none of its lines falls between the two steps.
+        let file = File::options().write(true).open(log)?;
+        file.lock()?;
         fs::copy(log, log.with_added_extension("1"))?;
-        File::options().write(true).open(log)?.set_len(0)?;
+        file.set_len(0)?;
     }
     Ok(())
 }

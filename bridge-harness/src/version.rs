@@ -78,7 +78,9 @@ impl Version {
     /// Names an untested version in an error that it may be the cause of.
     pub fn explain(&self, mut error: HarnessError) -> HarnessError {
         if let Some(name) = self.name().filter(|name| !is_tested(name))
-            && let HarnessError::Refused { message, .. } | HarnessError::Disconnected(message) = &mut error
+            && let HarnessError::Refused { message, .. }
+            | HarnessError::InvalidTitle(message)
+            | HarnessError::Disconnected(message) = &mut error
         {
             // In front, since long messages are cut.
             *message =

@@ -49,7 +49,7 @@ pub fn run() -> Result<()> {
         .try_for_each(|folder| fs::create_dir_all(staged.join(folder)))?;
     fs::copy(&built, staged.join(BINARY))?;
     fs::copy(root.join(CLIENT), staged.join(CLIENT))?;
-    fs::copy(root.join("bridge-bin/assets/SKILL.md"), staged.join("skills/dsh/SKILL.md"))?;
+    fs::copy(root.join("bridge-cli/assets/SKILL.md"), staged.join("skills/dsh/SKILL.md"))?;
     shell::run(Command::new("cp").arg("-r").args(FILES).arg(&staged).current_dir(root))?;
     fs::write(staged.join("THIRD-PARTY-LICENSES"), crate::licences::of_dependencies()?)?;
     for (shell, file) in

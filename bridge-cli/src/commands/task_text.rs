@@ -57,7 +57,7 @@ fn next_commands(task: &Task) -> Option<String> {
     if task.status == Status::NeedsInput {
         return Some(format!("After answering: hermes-dsh-bridge wait {id}"));
     }
-    if let Some(other) = awaited_apply(task) {
+    if let Some(other) = task.progress.as_ref().and_then(Progress::task_to_apply) {
         return Some(format!(
             "It can start only once the worktree of {other} is applied.\n\
              To apply:   hermes-dsh-bridge call task_apply '{}'\n\
@@ -74,16 +74,6 @@ fn next_commands(task: &Task) -> Option<String> {
         ));
     }
     None
-}
-
-/// The id of the task whose worktree must be applied before this one can start.
-fn awaited_apply(task: &Task) -> Option<&str> {
-    match &task.progress {
-        Some(progress @ Progress::Waiting { waiting_for }) if progress.needs_apply() => {
-            waiting_for.rsplit(' ').next()
-        }
-        _ => None,
-    }
 }
 
 fn lines<T>(items: &[T], describe: impl Fn(&T) -> String) -> String {

@@ -69,7 +69,8 @@ fn exit_code(tasks: &[&Task], until: Until) -> Option<ExitCode> {
         return Some(exit::for_tasks(&statuses));
     }
     let mut unfinished = tasks.iter().filter(|task| !task.status.is_final());
-    let all_need_apply = unfinished.all(|task| task.progress.as_ref().is_some_and(Progress::needs_apply));
+    let all_need_apply =
+        unfinished.all(|task| task.progress.as_ref().and_then(Progress::task_to_apply).is_some());
     all_need_apply.then(|| exit::NEEDS_USER.into())
 }
 

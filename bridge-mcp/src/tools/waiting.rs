@@ -45,7 +45,7 @@ pub(super) async fn for_task(
 
 fn next_call(task: &Task) -> Option<&str> {
     match (task.status, &task.progress) {
-        (_, Some(progress @ Progress::Waiting { waiting_for })) if progress.needs_apply() => {
+        (_, Some(progress @ Progress::Waiting { waiting_for })) if progress.task_to_apply().is_some() => {
             Some(waiting_for)
         }
         (Status::NeedsInput, _) => Some("approval_respond or question_respond, with waitMs"),
