@@ -21,7 +21,7 @@ const SCHEDULED: &str = "(a scheduled prompt, whose turns are cancelled)";
 pub struct Circumstances {
     pub now: Timestamp,
     /// Whether an unfinished task goes on in this one's worktree.
-    pub has_guest: bool,
+    pub has_follow_up: bool,
     pub approval_timeout: Duration,
 }
 
@@ -36,10 +36,21 @@ pub fn of_attempt(task: &Task, attempt: &Attempt, evidence: &Evidence, around: &
     let background = left_running(attempt, evidence);
     let binding = attempt.checkpoint.binding.as_ref();
     let agent_may_go_on = binding.is_some() && !attempt.seen_to_end;
-    let work_may_arrive = agent_may_go_on || !background.is_empty() || around.has_guest;
+    let work_may_arrive = agent_may_go_on || !background.is_empty() || around.has_follow_up;
 
     let changes = match (&task.changes, &evidence.files) {
         (Changes::InPlace, Some(Err(failure))) => Changes::Unknown(failure.clone()),
+        (Changes::InPlace, None) if attempt.may_have_written() => {
+            let (why, fix) =
+                ("another task was let write there at the same time", "look at the folder itself");
+            Changes::Unknown(Failure::new(
+                ErrorCode::NoSnapshot,
+                "cannot tell what changed in",
+                task.folder().display(),
+                why,
+                fix,
+            ))
+        }
         (Changes::InPlace, _) if changed_files(evidence).is_empty() => Changes::Unchanged,
         // A worktree is given up only if it has no work, in files or in git, and none can come.
         (Changes::InWorktree, Some(Ok(files)))

@@ -18,7 +18,7 @@ pub enum Blocker {
 #[derive(Clone, Debug)]
 pub enum Known {
     /// It is not in the queue, and its record has been asked for.
-    NotYet,
+    BeingLookedUp,
     /// It is in the queue.
     Unfinished,
     Ended {
@@ -93,7 +93,7 @@ impl Plans {
     }
 
     pub fn is_unknown(&self, id: &TaskId) -> bool {
-        self.prerequisites.get(id).is_some_and(|it| matches!(it.known, Known::NotYet))
+        self.prerequisites.get(id).is_some_and(|it| matches!(it.known, Known::BeingLookedUp))
     }
 
     pub fn set(&mut self, id: &TaskId, known: Known) {
@@ -153,7 +153,7 @@ impl Plans {
                     Known::Unfinished
                 } else {
                     unknown.push(needed.clone());
-                    Known::NotYet
+                    Known::BeingLookedUp
                 };
                 Prerequisite { known, dependents: HashSet::new() }
             });
@@ -165,8 +165,8 @@ impl Plans {
         let mut longest = None;
         for (index, id) in dependent.after.iter().chain(&dependent.worktree_owners).enumerate() {
             let must_be_done = index < dependent.after.len();
-            let blocker = match self.prerequisites.get(id).map_or(&Known::NotYet, |it| &it.known) {
-                Known::NotYet | Known::Unfinished => match self.blocker(id) {
+            let blocker = match self.prerequisites.get(id).map_or(&Known::BeingLookedUp, |it| &it.known) {
+                Known::BeingLookedUp | Known::Unfinished => match self.blocker(id) {
                     Some(Blocker::Unapplied(owner)) if dependent.works_in.as_ref() == Some(owner) => {
                         return Err(cannot_start_after(
                             id,

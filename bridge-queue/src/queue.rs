@@ -16,8 +16,8 @@ use crate::{
     ending::{self, Circumstances},
     plans::{Blocker, Known, Plans},
     record::{Changes, Record, Stage, Task, worktree_owner},
-    schedule::{Claim, Decision, Phase, schedule},
-    state::{TaskState, Unfinished},
+    schedule::{Claim, ClaimState, Decision, schedule},
+    state::{Holder, TaskState, Unfinished},
     step::{Input, Step},
     time::Now,
 };
@@ -65,6 +65,15 @@ pub enum Admission {
     UntilIdle,
     /// They may not.
     Paused,
+}
+
+/// How a task that could only read comes to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteGrant {
+    /// One call is approved. Tasks that only read may go on beside it, since they report no changes.
+    OneCall,
+    /// Its session gets a tier that can write, so it needs the folder to itself.
+    WiderTier,
 }
 
 /// Why folders cannot be locked.
@@ -134,11 +143,6 @@ impl Queue {
         self.attempt(id).is_some_and(|attempt| attempt.checkpoint.stop.is_some())
     }
 
-    /// Whether a started task has been allowed to write in its folder.
-    pub fn may_write(&self, id: &TaskId) -> bool {
-        self.attempt(id).is_some_and(|attempt| attempt.checkpoint.may_write)
-    }
-
     /// Whether the message with this ticket from [`steer`](Self::steer) has reached the session.
     pub fn has_steered(&self, id: &TaskId, ticket: usize) -> bool {
         self.attempt(id).is_some_and(|attempt| attempt.confirmed_tickets().contains(&ticket))
@@ -164,7 +168,7 @@ impl Queue {
     }
 
     /// An unfinished task that goes on in the worktree of `owner`.
-    fn guest_of(&self, owner: &TaskId) -> Option<&TaskId> {
+    fn follow_up_in_worktree(&self, owner: &TaskId) -> Option<&TaskId> {
         let worktree = self.settings.worktrees.join(owner.as_str());
         self.tasks.values().find(|it| it.task.spec.cwd.starts_with(&worktree)).map(|it| &it.task.id)
     }
@@ -176,8 +180,8 @@ impl Queue {
             let owner = self.worktree_owner(claim.folder).and_then(|owner| self.task(&owner));
             owner.is_some_and(|owner| owner.worktree.is_none())
         };
-        if claim.phase == Phase::Queued && awaits_worktree() {
-            Claim { phase: Phase::Blocked, ..claim }
+        if claim.state == ClaimState::Queued && awaits_worktree() {
+            Claim { state: ClaimState::Blocked, ..claim }
         } else {
             claim
         }
@@ -234,9 +238,9 @@ impl Queue {
         let unfinished = self.tasks.get(id)?;
         let attempt = unfinished.attempt()?;
         let attempt::Phase::Inspected(evidence) = &attempt.phase else { return None };
-        let has_guest = unfinished.task.spec.isolated && self.guest_of(id).is_some();
+        let has_follow_up = unfinished.task.spec.isolated && self.follow_up_in_worktree(id).is_some();
         let around =
-            Circumstances { now: now.wall, has_guest, approval_timeout: self.settings.approval_timeout };
+            Circumstances { now: now.wall, has_follow_up, approval_timeout: self.settings.approval_timeout };
         Some(Step::Commit(Box::new(ending::of_attempt(&unfinished.task, attempt, evidence, &around))))
     }
 
@@ -247,9 +251,14 @@ impl Queue {
         };
         let frees_source = matches!(input, Input::FolderPrepared { worktree: Some(_), .. });
         let confirmed = attempt.confirmed_tickets().len();
+        let could_write = attempt.checkpoint.may_write;
         attempt::apply(task, attempt, input, now);
         if attempt.confirmed_tickets().len() > confirmed {
             self.version += 1;
+        }
+        // Someone has let it write in Harness itself, where the queue has no say.
+        if attempt.checkpoint.may_write && !could_write {
+            self.mark_snapshots_stale(id);
         }
         if frees_source {
             self.reschedule(now);
@@ -306,7 +315,9 @@ impl Queue {
             let state = match decision {
                 Decision::NoFreeAgent => TaskState::Queued { behind: None },
                 Decision::Behind(other) => {
-                    TaskState::Queued { behind: self.tasks.get_index(other).map(|(id, _)| id.clone()) }
+                    let holder =
+                        self.tasks.get_index(other).map_or(Holder::Lock, |(id, _)| Holder::Task(id.clone()));
+                    TaskState::Queued { behind: Some(holder) }
                 }
                 Decision::Start => {
                     let task = &self.tasks[index].task;
@@ -337,7 +348,7 @@ impl Queue {
         let Some(attempt) = self.tasks.get_mut(id)?.attempt_mut() else {
             self.abandon(id, failure, now);
             self.reschedule(now);
-            return None;
+            return self.record(id);
         };
         attempt.stop(failure);
         self.effects.push(Effect::Wake(id.clone()));
@@ -373,15 +384,49 @@ impl Queue {
         is_free
     }
 
-    /// Makes a started task its folder's writer for one approved call, or names the writer that is in the way.
-    /// Tasks that only read may go on beside it, since they report no changes.
-    pub fn escalate(&mut self, id: &TaskId) -> Result<(), TaskId> {
-        self.make_writer(id, |rival| rival.writes)
+    /// Makes a started task its folder's writer, or names a task that is in the way.
+    pub fn make_writer(&mut self, id: &TaskId, grant: WriteGrant) -> Result<Vec<Record>, TaskId> {
+        let Some(unfinished) = self.tasks.get(id).filter(|it| it.attempt().is_some()) else {
+            return Ok(Vec::new());
+        };
+        let has_folder_to_itself = unfinished.task.spec.sandbox != SandboxMode::ReadOnly;
+        let claim = Claim { writes: true, ..unfinished.claim(None) };
+        let is_in_the_way = |rival: &&Unfinished| grant == WriteGrant::WiderTier || rival.claim(None).writes;
+        if !has_folder_to_itself && let Some(rival) = self.rivals(id, claim).find(is_in_the_way) {
+            return Err(rival.task.id.clone());
+        }
+        if let Some(attempt) = self.tasks[id].attempt_mut() {
+            attempt.checkpoint.may_write = true;
+        }
+        let beside = self.mark_snapshots_stale(id);
+        Ok(beside.iter().chain([id]).filter_map(|id| self.record(id)).collect())
     }
 
-    /// Gives a started task its folder to itself before its tier is widened, or names a task that is in the way.
-    pub fn widen(&mut self, id: &TaskId) -> Result<(), TaskId> {
-        self.make_writer(id, |_| true)
+    /// Whether a task that is about to write for the first time needs a new snapshot, since others have written.
+    pub fn needs_new_snapshot(&self, id: &TaskId) -> bool {
+        self.attempt(id)
+            .is_some_and(|attempt| attempt.checkpoint.snapshot_is_stale && !attempt.checkpoint.may_write)
+    }
+
+    /// Tells whether that snapshot was taken. If not, the task is no writer after all.
+    pub fn retook_snapshot(&mut self, id: &TaskId, succeeded: bool, now: Now) -> Option<Record> {
+        let checkpoint = &mut self.tasks.get_mut(id)?.attempt_mut()?.checkpoint;
+        checkpoint.may_write = succeeded;
+        checkpoint.snapshot_is_stale = !succeeded;
+        self.reschedule(now);
+        self.record(id)
+    }
+
+    /// Returns the tasks that share a folder with this new writer.
+    fn mark_snapshots_stale(&mut self, writer: &TaskId) -> Vec<TaskId> {
+        let rivals = self.rivals(writer, self.tasks[writer].claim(None));
+        let beside: Vec<_> = rivals.map(|it| it.task.id.clone()).collect();
+        for id in &beside {
+            if let Some(attempt) = self.tasks[id].attempt_mut() {
+                attempt.checkpoint.snapshot_is_stale = true;
+            }
+        }
+        beside
     }
 
     /// A session has a new tier. The task in it goes on in that tier, and so do those that wait for it and named none.
@@ -394,7 +439,11 @@ impl Queue {
         let ids: Vec<_> = self.tasks.values().filter(follows).map(|it| it.task.id.clone()).collect();
         for id in &ids {
             // It can have started beside other readers while Harness was changing the tier.
-            let rival = if tier == SandboxMode::ReadOnly { None } else { self.widen(id).err() };
+            let rival = if tier == SandboxMode::ReadOnly {
+                None
+            } else {
+                self.make_writer(id, WriteGrant::WiderTier).err()
+            };
             let unfinished = &mut self.tasks[id];
             unfinished.task.spec.sandbox = tier;
             if let (Some(rival), Some(attempt)) = (rival, unfinished.attempt_mut()) {
@@ -413,26 +462,12 @@ impl Queue {
         ids.iter().filter_map(|id| self.record(id)).collect()
     }
 
-    fn make_writer(&mut self, id: &TaskId, is_in_the_way: impl Fn(&Claim<'_>) -> bool) -> Result<(), TaskId> {
-        let Some(unfinished) = self.tasks.get(id).filter(|it| it.attempt().is_some()) else { return Ok(()) };
-        let claim = Claim { writes: true, ..unfinished.claim(None) };
-        if !self.may_write(id)
-            && let Some(rival) = self.rivals(id, claim).find(|rival| is_in_the_way(&rival.claim(None)))
-        {
-            return Err(rival.task.id.clone());
-        }
-        if let Some(attempt) = self.tasks[id].attempt_mut() {
-            attempt.checkpoint.may_write = true;
-        }
-        Ok(())
-    }
-
     /// Keeps tasks out of some folders while the changes of the finished task `owner` are applied or undone.
     pub fn lock_folders(&mut self, owner: &TaskId, folders: &[PathBuf]) -> Result<(), FolderInUse> {
         let claims = || folders.iter().map(|folder| lock_claim(folder));
         // Even a queued task needs the worktree, which is about to go.
         let rival = claims().find_map(|claim| self.rivals(owner, claim).next()).map(|it| &it.task.id);
-        if let Some(task) = self.guest_of(owner).or(rival) {
+        if let Some(task) = self.follow_up_in_worktree(owner).or(rival) {
             return Err(FolderInUse::ByTask(task.clone()));
         }
         if self
@@ -469,7 +504,7 @@ impl Queue {
     }
 }
 
-/// A lock writes in its folder, and needs no agent.
+/// A lock writes in its folder, and holds it with no agent.
 fn lock_claim(folder: &Path) -> Claim<'_> {
-    Claim { folder, writes: true, session: None, phase: Phase::Asking }
+    Claim { folder, writes: true, session: None, state: ClaimState::Holding }
 }

@@ -123,6 +123,11 @@ pub struct Checkpoint {
     pub paused_at: Option<Timestamp>,
     /// Its session. This is stored before the prompt is sent, so that recovery knows where to look.
     pub binding: Option<Binding>,
+    /// The Harness process in which its session was last seen, if that is known.
+    pub harness_pid: Option<u32>,
+    /// Whether another task has been let write in its folder since its snapshot.
+    #[serde(default)]
+    pub snapshot_is_stale: bool,
     /// Whether it has ever been allowed to write in its folder, by its tier or by an approval.
     pub may_write: bool,
     /// Why it must stop. The first reason stays.
@@ -149,6 +154,21 @@ pub struct End {
     pub failure: Option<Failure>,
     /// The session that it ran in.
     pub session: Option<SessionId>,
+}
+
+impl Checkpoint {
+    /// That of a task that has just started, and may not write.
+    pub fn new(started_at: Timestamp) -> Self {
+        Self {
+            started_at,
+            paused_at: None,
+            binding: None,
+            harness_pid: None,
+            snapshot_is_stale: false,
+            may_write: false,
+            stop: None,
+        }
+    }
 }
 
 impl End {

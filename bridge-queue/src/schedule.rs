@@ -10,19 +10,19 @@ pub struct Claim<'a> {
     pub folder: &'a Path,
     pub writes: bool,
     pub session: Option<&'a SessionId>,
-    pub phase: Phase,
+    pub state: ClaimState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum ClaimState {
     Queued,
     /// It keeps its place in the queue, but must first see other tasks end.
     Blocked,
     /// It waits for the caller, which can take for ever, so it keeps its place only for its session.
     NeedsApply,
     Running,
-    /// It waits for an answer, so it keeps its folder but not its slot.
-    Asking,
+    /// It keeps its folder but needs no agent, as when it waits for an answer.
+    Holding,
 }
 
 /// What becomes of a queued task.
@@ -39,7 +39,7 @@ impl Claim<'_> {
     pub fn excludes(&self, other: &Self) -> bool {
         let same_session = self.session.is_some() && self.session == other.session;
         let overlap = || self.folder.starts_with(other.folder) || other.folder.starts_with(self.folder);
-        same_session || (other.phase != Phase::NeedsApply && (self.writes || other.writes) && overlap())
+        same_session || (other.state != ClaimState::NeedsApply && (self.writes || other.writes) && overlap())
     }
 }
 
@@ -49,14 +49,15 @@ impl Claim<'_> {
 /// readers from starving a writer.
 pub fn schedule(claims: &[Claim<'_>], max_agents: usize) -> Vec<(usize, Decision)> {
     let mut free =
-        max_agents.saturating_sub(claims.iter().filter(|claim| claim.phase == Phase::Running).count());
-    let queued = claims.iter().enumerate().filter(|(_, claim)| claim.phase == Phase::Queued);
+        max_agents.saturating_sub(claims.iter().filter(|claim| claim.state == ClaimState::Running).count());
+    let queued = claims.iter().enumerate().filter(|(_, claim)| claim.state == ClaimState::Queued);
     let decide = |(index, claim): (usize, &Claim<'_>)| {
         if free == 0 {
             return (index, Decision::NoFreeAgent);
         }
         let in_the_way = |(at, other): (usize, &Claim<'_>)| {
-            (at < index || matches!(other.phase, Phase::Running | Phase::Asking)) && claim.excludes(other)
+            (at < index || matches!(other.state, ClaimState::Running | ClaimState::Holding))
+                && claim.excludes(other)
         };
         match claims.iter().enumerate().position(in_the_way) {
             Some(blocker) => (index, Decision::Behind(blocker)),
@@ -76,7 +77,7 @@ mod tests {
     use super::*;
 
     fn queued(cwd: &str, writes: bool) -> Claim<'_> {
-        Claim { folder: cwd.as_ref(), writes, session: None, phase: Phase::Queued }
+        Claim { folder: cwd.as_ref(), writes, session: None, state: ClaimState::Queued }
     }
 
     fn decisions(claims: &[Claim<'_>], max_agents: usize) -> Vec<Decision> {
@@ -100,10 +101,10 @@ mod tests {
 
     #[test]
     fn a_blocked_task_keeps_its_place_and_one_that_needs_an_apply_does_not() {
-        let waiting = |cwd, phase| Claim { phase, ..queued(cwd, true) };
+        let waiting = |cwd, state| Claim { state, ..queued(cwd, true) };
         let claims = [
-            waiting("/a", Phase::Blocked),
-            waiting("/b", Phase::NeedsApply),
+            waiting("/a", ClaimState::Blocked),
+            waiting("/b", ClaimState::NeedsApply),
             queued("/a", true),
             queued("/b", true),
         ];
@@ -151,23 +152,23 @@ mod tests {
                 if let Some((folder, writes, session, ..)) = round {
                     claims.push(Claim { session: sessions.get(session), ..queued(FOLDERS[folder], writes) });
                 }
-                let running = |claims: &[Claim<'_>]| claims.iter().filter(|claim| claim.phase == Phase::Running).count();
+                let running = |claims: &[Claim<'_>]| claims.iter().filter(|claim| claim.state == ClaimState::Running).count();
                 for (index, decision) in schedule(&claims, max_agents) {
                     // Never passing an earlier rival, and never idling, bounds a task's wait by those ahead of it.
                     let rival_ahead = claims[..index].iter().any(|earlier| clash(earlier, &claims[index]));
                     prop_assert_eq!(decision == Decision::Start, !rival_ahead && running(&claims) < max_agents);
                     if decision == Decision::Start {
-                        claims[index].phase = Phase::Running;
+                        claims[index].state = ClaimState::Running;
                     }
                 }
-                let started: Vec<_> = (0..claims.len()).filter(|&index| claims[index].phase != Phase::Queued).collect();
+                let started: Vec<_> = (0..claims.len()).filter(|&index| claims[index].state != ClaimState::Queued).collect();
                 for (at, &one) in started.iter().enumerate() {
                     prop_assert!(started[..at].iter().all(|&other| !clash(&claims[one], &claims[other])));
                 }
                 prop_assert_eq!(started.is_empty(), claims.is_empty());
                 match round {
-                    Some((.., pick, 0)) => claims[*pick.get(&started)].phase = Phase::Asking,
-                    Some((.., pick, 1)) => claims[*pick.get(&started)].phase = Phase::Running,
+                    Some((.., pick, 0)) => claims[*pick.get(&started)].state = ClaimState::Holding,
+                    Some((.., pick, 1)) => claims[*pick.get(&started)].state = ClaimState::Running,
                     Some((.., pick, _)) => _ = claims.remove(*pick.get(&started)),
                     None if claims.is_empty() => break,
                     None => _ = claims.remove(started[0]),

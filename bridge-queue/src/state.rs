@@ -6,8 +6,8 @@ use bridge_core::{SandboxMode, SessionId, TaskId};
 use crate::{
     attempt::Attempt,
     plans::Blocker,
-    record::{Record, Stage, Task},
-    schedule::{Claim, Phase},
+    record::{Checkpoint, Record, Stage, Task},
+    schedule::{Claim, ClaimState},
     step::Ending,
 };
 
@@ -22,13 +22,19 @@ pub struct Unfinished {
 pub enum TaskState {
     /// It waits for its plan, its folder, its session or a free agent.
     Queued {
-        /// The task whose folder or session it needs.
-        behind: Option<TaskId>,
+        /// Who has the folder or session that it needs.
+        behind: Option<Holder>,
     },
     /// It holds its folder, until its end is stored.
     Running(Box<Attempt>),
     /// It was cancelled in the queue, or its plan failed. Only its end is left to store.
     Abandoned(Box<Ending>),
+}
+
+#[derive(Debug)]
+pub enum Holder {
+    Task(TaskId),
+    Lock,
 }
 
 impl Unfinished {
@@ -57,23 +63,30 @@ impl Unfinished {
 
     pub fn claim(&self, blocker: Option<&Blocker>) -> Claim<'_> {
         let spec = &self.task.spec;
-        let phase = match (&self.state, blocker) {
-            (TaskState::Running(attempt), _) if attempt.is_asking => Phase::Asking,
-            (TaskState::Running(_), _) => Phase::Running,
-            (TaskState::Abandoned(_), _) | (_, Some(Blocker::Unfinished(_))) => Phase::Blocked,
-            (_, Some(Blocker::Unapplied(_))) => Phase::NeedsApply,
-            (_, None) => Phase::Queued,
+        let state = match (&self.state, blocker) {
+            (TaskState::Running(attempt), _) if attempt.is_asking => ClaimState::Holding,
+            (TaskState::Running(_), _) => ClaimState::Running,
+            (TaskState::Abandoned(_), _) | (_, Some(Blocker::Unfinished(_))) => ClaimState::Blocked,
+            (_, Some(Blocker::Unapplied(_))) => ClaimState::NeedsApply,
+            (_, None) => ClaimState::Queued,
         };
         let may_write =
             self.attempt().map_or(spec.sandbox != SandboxMode::ReadOnly, |it| it.checkpoint.may_write);
         // Making a worktree only reads the source.
         let is_copying = spec.isolated && self.task.worktree.is_none();
-        Claim { folder: self.task.folder(), writes: may_write && !is_copying, session: self.session(), phase }
+        Claim { folder: self.task.folder(), writes: may_write && !is_copying, session: self.session(), state }
     }
 
     pub fn record(&self) -> Record {
-        let stage =
-            self.attempt().map_or(Stage::Queued, |attempt| Stage::Started(attempt.checkpoint.clone()));
+        let stage = match &self.state {
+            TaskState::Queued { .. } => Stage::Queued,
+            TaskState::Running(attempt) => Stage::Started(attempt.checkpoint.clone()),
+            // After a restart, a task that must stop and has no session ends at once.
+            TaskState::Abandoned(ending) => {
+                let stop = ending.record.end().and_then(|end| end.failure.clone());
+                Stage::Started(Checkpoint { stop, ..Checkpoint::new(self.task.created_at) })
+            }
+        };
         Record { task: self.task.clone(), stage }
     }
 
@@ -81,14 +94,21 @@ impl Unfinished {
     pub fn view(&self, blocker: Option<&Blocker>, is_paused: bool) -> bridge_api::Task {
         let waiting = |cause: &str| Progress::Waiting { waiting_for: cause.to_owned() };
         let progress = match (&self.state, blocker) {
-            (TaskState::Running(attempt), _) => {
-                attempt.activity.clone().map_or_else(|| waiting("Harness"), Progress::Working)
-            }
+            (TaskState::Running(attempt), _) => match (&attempt.harness_failure, &attempt.activity) {
+                (Some(failure), _) => {
+                    waiting(&format!("Harness, which still runs and may go on writing: {failure}"))
+                }
+                (None, Some(activity)) => Progress::Working(activity.clone()),
+                (None, None) => waiting("Harness"),
+            },
             (TaskState::Abandoned(_), _) => waiting("its end to be stored"),
             (_, Some(Blocker::Unfinished(other))) => waiting(&format!("the end of {other}")),
             (_, Some(Blocker::Unapplied(other))) => Progress::waiting_for_apply(other),
-            (TaskState::Queued { behind: Some(other) }, None) => {
+            (TaskState::Queued { behind: Some(Holder::Task(other)) }, None) => {
                 waiting(&format!("{other}, which has its folder or session"))
+            }
+            (TaskState::Queued { behind: Some(Holder::Lock) }, None) => {
+                waiting("an apply or undo in its folder")
             }
             _ if is_paused => waiting("a restart of Harness, which frees its memory"),
             _ => waiting("a free agent (maxAgents)"),

@@ -27,6 +27,8 @@ pub enum Step {
     },
     /// Store the task's record. Gives [`Input::Saved`].
     Save,
+    /// Store the task's record if that can be done. The task goes on either way.
+    TrySave,
     /// Follow the task's session again. Gives [`Input::Followed`] or [`Input::SessionMissing`].
     Follow(Binding),
     /// Send a message to the agent, once.
@@ -37,6 +39,8 @@ pub enum Step {
         message: Message,
         /// Whether to check first that the session still has the task's folder and tier.
         recheck: bool,
+        /// It is sent only to this Harness process. Another may have lost the events on which this step was decided.
+        harness_pid: Option<u32>,
     },
     /// Take the message with this id out of the session's inbox.
     Withdraw(String),
@@ -100,12 +104,12 @@ pub enum Input {
         /// Its worktree, if it got one.
         worktree: Option<PathBuf>,
     },
-    /// The task has a session, which is in this state.
-    SessionOpened(Binding, Box<SessionState>),
+    /// The task has a session.
+    SessionOpened(Binding, Box<SessionView>),
     /// The record is stored.
     Saved,
-    /// The session's state, and all its events since the task's began.
-    Followed(Box<SessionState>, Vec<Event>),
+    /// The session is followed again.
+    Followed(Box<SessionView>),
     /// Harness does not have the task's session.
     SessionMissing(Failure),
     /// The session's next event.
@@ -124,18 +128,29 @@ pub enum Input {
     Disconnected {
         /// The cause.
         failure: Failure,
-        /// Whether the Harness process that ran the task may still be alive.
-        harness_lives: bool,
+        /// The Harness process that there is now.
+        harness_pid: Option<u32>,
     },
     /// Harness cannot be had.
     Unavailable {
         /// The cause.
         failure: Failure,
-        /// Whether the Harness process that ran the task may still be alive.
-        harness_lives: bool,
+        /// The Harness process that there is now.
+        harness_pid: Option<u32>,
     },
     /// The step failed, and would fail again.
     Failed(Failure),
+}
+
+/// A session at the moment from which it is followed.
+#[derive(Clone, Debug)]
+pub struct SessionView {
+    /// Its state.
+    pub state: SessionState,
+    /// All its events since the task's began.
+    pub backlog: Vec<Event>,
+    /// The Harness process that has it.
+    pub harness_pid: Option<u32>,
 }
 
 /// What the bridge saw for itself at a task's end.

@@ -5,10 +5,10 @@
 use std::time::Duration;
 
 use bridge_api::{ErrorCode, Failure, Status};
-use bridge_core::{SandboxMode, TaskId};
+use bridge_core::{Event, EventKind, SandboxMode, Source, SourceKind, TaskId};
 use bridge_queue::{
     Admission, Binding, Changes, Checkpoint, Effect, End, FolderInUse, Input, Now, Queue, Record, Settings,
-    Spec, Stage, Step, Task,
+    Spec, Stage, Step, Task, WriteGrant,
 };
 
 fn now() -> Now {
@@ -35,7 +35,7 @@ fn queued(id: &str, cwd: &str, change: impl FnOnce(&mut Spec)) -> Record {
 fn bound(id: &str, cwd: &str) -> Record {
     let binding = Some(Binding { session: "s".into(), after_seq: 0, pool_key: None });
     let checkpoint =
-        Checkpoint { started_at: now().wall, paused_at: None, binding, may_write: true, stop: None };
+        Checkpoint { binding, harness_pid: Some(7), may_write: true, ..Checkpoint::new(now().wall) };
     Record { stage: Stage::Started(checkpoint), ..queued(id, cwd, |_| {}) }
 }
 
@@ -86,18 +86,18 @@ fn a_need_for_an_apply_is_passed_down_a_plan_and_taken_back() {
 fn a_task_keeps_its_folder_for_as_long_as_its_unreachable_harness_lives() {
     let (mut queue, id) =
         (queue_of([bound("held", "/a"), queued("next", "/a", |_| {})]), TaskId::from("held"));
-    let unavailable = |harness_lives| Input::Unavailable {
+    let unavailable = |pid| Input::Unavailable {
         failure: Failure { error: String::new(), code: ErrorCode::HarnessUnreachable },
-        harness_lives,
+        harness_pid: Some(pid),
     };
     queue.cancel(&id, now());
     for minute in 0..100 {
         let now = Now { steady: Duration::from_secs(minute * 60), ..now() };
         assert!(matches!(queue.next_step(&id, now), Some(Step::Follow(_))));
-        queue.apply(&id, unavailable(true), now);
+        queue.apply(&id, unavailable(7), now);
     }
     assert_eq!(status(&queue, "next"), Status::Queued);
-    queue.apply(&id, unavailable(false), now());
+    queue.apply(&id, unavailable(8), now());
     assert!(matches!(queue.next_step(&id, now()), Some(Step::Inspect { stop_processes: true, .. })));
 }
 
@@ -105,9 +105,42 @@ fn a_task_keeps_its_folder_for_as_long_as_its_unreachable_harness_lives() {
 fn only_one_of_two_readers_in_a_folder_can_be_escalated() {
     let reader = |id| queued(id, "/a", |spec| spec.sandbox = SandboxMode::ReadOnly);
     let mut queue = queue_of([reader("one"), reader("other")]);
-    assert_eq!(queue.widen(&"one".into()), Err("other".into()));
-    assert_eq!(queue.escalate(&"one".into()), Ok(()));
-    assert_eq!(queue.escalate(&"other".into()), Err("one".into()));
+    let mut rival = |id: &str, grant| queue.make_writer(&id.into(), grant).err();
+    assert_eq!(rival("one", WriteGrant::OneCall), None);
+    assert_eq!(rival("one", WriteGrant::WiderTier), Some("other".into()));
+    assert_eq!(rival("other", WriteGrant::OneCall), Some("one".into()));
+    assert!(queue.needs_new_snapshot(&"other".into()) && !queue.needs_new_snapshot(&"one".into()));
+}
+
+#[test]
+fn readers_that_were_both_let_write_in_harness_do_not_claim_each_others_changes() {
+    let reader = |id| queued(id, "/a", |spec| spec.sandbox = SandboxMode::ReadOnly);
+    let (mut queue, ids) = (queue_of([reader("one"), reader("other")]), ["one", "other"].map(TaskId::from));
+    for id in &ids {
+        queue.apply(id, Input::FolderPrepared { changes: Changes::InPlace, worktree: None }, now());
+        let source = Source { kind: SourceKind::User, request_id: Some(format!("{id}:0")), sender: None };
+        for kind in [
+            EventKind::UserMessage { source, text: String::new() },
+            EventKind::Sandbox(Some(SandboxMode::WorkspaceWrite)),
+        ] {
+            queue.apply(id, Input::Event(Event { seq: 1, time: 0, kind }), now());
+        }
+    }
+    for id in &ids {
+        queue.cancel(id, now());
+        assert!(matches!(queue.next_step(id, now()), Some(Step::Inspect { compare: false, .. })));
+        queue.apply(id, Input::Inspected(Box::default()), now());
+        let Some(Step::Commit(ending)) = queue.next_step(id, now()) else { panic!("{id} does not end") };
+        assert!(matches!(ending.record.task.changes, Changes::Unknown(_)));
+    }
+}
+
+#[test]
+fn the_cancel_of_a_queued_task_outlasts_a_restart() {
+    let (mut queue, id) =
+        (queue_of([bound("ahead", "/a"), queued("late", "/a", |_| {})]), TaskId::from("late"));
+    let mut restarted = queue_of(queue.cancel(&id, now()));
+    assert!(matches!(restarted.next_step(&id, now()), Some(Step::Inspect { .. })));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bridge_api::{ErrorCode, Failure, Pending, PendingId};
 use bridge_approvals::{Receipt, Refusal};
 use bridge_core::{SandboxMode, SessionId, TaskId, harness::Reply};
+use bridge_queue::WriteGrant;
 
 use crate::{
     bounds::Bounds,
@@ -50,8 +51,9 @@ impl Answers {
             if let Some(task) = &pending.task_id
                 && tier > SandboxMode::ReadOnly
                 && pending.session_id == *session
+                && !self.relay.pending(|it| it.id == pending.id).is_empty()
             {
-                self.write_access.for_one_call(task).await?;
+                self.write_access.grant(task, WriteGrant::OneCall).await?;
             }
         }
         self.answer(pending, Some(session), if allow { Answer::Allow } else { Answer::Refuse }).await

@@ -13,7 +13,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 }
 
 /// Bounds a call to Harness that a caller waits for.
-pub async fn promptly<T>(call: impl Future<Output = bridge_core::harness::Result<T>>) -> Result<T, Failure> {
+pub async fn with_harness_timeout<T>(
+    call: impl Future<Output = bridge_core::harness::Result<T>>,
+) -> Result<T, Failure> {
     let late = |_| {
         Failure::new(
             ErrorCode::HarnessStarting,

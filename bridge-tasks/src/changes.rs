@@ -34,7 +34,7 @@ pub struct TaskChanges {
 
 /// What came of an undo or an apply.
 #[derive(Clone, Debug)]
-pub enum Moved {
+pub enum ChangeOutcome {
     /// The folder was changed, or conflicts kept it as it was.
     Files {
         /// Which of the two.
@@ -85,13 +85,13 @@ impl TaskChanges {
     }
 
     /// Brings a worktree's changes into the task's folder, all or nothing.
-    pub async fn apply(self: &Arc<Self>, id: &TaskId) -> Result<Moved, Failure> {
+    pub async fn apply(self: &Arc<Self>, id: &TaskId) -> Result<ChangeOutcome, Failure> {
         let (changes, id) = (Arc::clone(self), id.clone());
         self.workers.run_to_end(async move { changes.move_changes(&id, Direction::Apply).await }).await
     }
 
     /// Takes a task's changes back, or discards its worktree.
-    pub async fn undo(self: &Arc<Self>, id: &TaskId) -> Result<Moved, Failure> {
+    pub async fn undo(self: &Arc<Self>, id: &TaskId) -> Result<ChangeOutcome, Failure> {
         let (changes, id) = (Arc::clone(self), id.clone());
         self.workers.run_to_end(async move { changes.move_changes(&id, Direction::Undo).await }).await
     }
@@ -137,7 +137,7 @@ impl TaskChanges {
         })
     }
 
-    async fn move_changes(&self, id: &TaskId, direction: Direction) -> Result<Moved, Failure> {
+    async fn move_changes(&self, id: &TaskId, direction: Direction) -> Result<ChangeOutcome, Failure> {
         let _turn = self.locks.lock(id).await;
         // What this saves must last. It comes first, so that no sweep takes the task meanwhile.
         self.store.renew(id.clone()).await?;
@@ -162,10 +162,12 @@ impl TaskChanges {
             (Changes::InPlace | Changes::Applied, Direction::Undo) => {
                 self.write_folder(record, direction).await
             }
-            (Changes::NotBegun | Changes::Unchanged, _) => Ok(Moved::Nothing("the task changed nothing")),
-            (Changes::Applied, Direction::Apply) => Ok(Moved::Nothing("it has been applied already")),
+            (Changes::NotBegun | Changes::Unchanged, _) => {
+                Ok(ChangeOutcome::Nothing("the task changed nothing"))
+            }
+            (Changes::Applied, Direction::Apply) => Ok(ChangeOutcome::Nothing("it has been applied already")),
             (Changes::Undone | Changes::Discarded, Direction::Undo) => {
-                Ok(Moved::Nothing("it has been undone already"))
+                Ok(ChangeOutcome::Nothing("it has been undone already"))
             }
             _ => Err(nothing_to_apply(
                 id,
@@ -175,10 +177,12 @@ impl TaskChanges {
         }
     }
 
-    async fn write_folder(&self, record: Record, direction: Direction) -> Result<Moved, Failure> {
+    async fn write_folder(&self, record: Record, direction: Direction) -> Result<ChangeOutcome, Failure> {
         let task = &record.task;
         let source = self.bounds.task_folder(Some(&task.spec.cwd)).await?;
         let lock = self.lock_folders(task, Some(source)).await?;
+        // The folder may be a worktree that was applied while this waited for the lock.
+        self.bounds.task_folder(Some(&task.spec.cwd)).await?;
         // A later task may have gone on in the worktree.
         if task.changes == Changes::InWorktree {
             self.snapshots.refresh(task).await?;
@@ -193,16 +197,16 @@ impl TaskChanges {
         };
         let outcome = written.map_err(|error| workdir_failure(error, what_failed, &task.spec.cwd))?;
         if matches!(outcome, ApplyOutcome::Conflicts(_)) {
-            return Ok(Moved::Files { outcome, commits: None });
+            return Ok(ChangeOutcome::Files { outcome, commits: None });
         }
         self.commit(&record, changes).await?;
         // Removing a worktree can take long, and nothing else needs to wait for it.
         drop(lock);
         let commits = self.snapshots.on_folder(task, TaskFolder::release_but_commits).await;
-        Ok(Moved::Files { outcome, commits })
+        Ok(ChangeOutcome::Files { outcome, commits })
     }
 
-    async fn discard(&self, record: Record) -> Result<Moved, Failure> {
+    async fn discard(&self, record: Record) -> Result<ChangeOutcome, Failure> {
         let task = &record.task;
         let _lock = self.lock_folders(task, None).await?;
         let saved = self.snapshots.save_work(task).await?;
@@ -211,7 +215,7 @@ impl TaskChanges {
             Saved::Files(_) => self.snapshots.on_folder(task, TaskFolder::release_but_commits).await,
             Saved::Worktree(_) => None,
         };
-        Ok(Moved::Discarded { saved, commits })
+        Ok(ChangeOutcome::Discarded { saved, commits })
     }
 
     /// Locks `source` and the task's worktree. Calls that come together take turns, so only a task makes them busy.

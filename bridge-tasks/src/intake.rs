@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use crate::{
-    blocking::promptly,
+    blocking::with_harness_timeout,
     bounds::{self, Bounds},
     journal::Journal,
     live_queue::LiveQueue,
@@ -142,7 +142,7 @@ impl Intake {
                 "leave out sessionId",
             ));
         }
-        let state = promptly(self.harness.inspect(session)).await?;
+        let state = with_harness_timeout(self.harness.inspect(session)).await?;
         spec.cwd = self.bounds.task_folder(Some(&state.cwd)).await?;
         if !spec.sandbox_was_given {
             spec.sandbox = state.sandbox.unwrap_or(spec.sandbox);

@@ -1,5 +1,5 @@
-//! The journal of task events. Each is committed with the change that it tells of. Waits, webhooks and the audit
-//! log learn of changes only from here.
+//! The journal of task events. Each is committed with the change that it tells of. Webhooks are sent from the stored
+//! events, the audit log is written from them, and waits are woken from here.
 
 use std::{
     fs::File,
@@ -70,12 +70,12 @@ impl Journal {
         prompt: Prompt,
         key: Option<Idempotency>,
     ) -> Result<(), Failure> {
-        let event = self.address(Event::TaskAccepted { task: heading(&record, Status::Queued) }, None);
+        let event = self.with_receivers(Event::TaskAccepted { task: heading(&record, Status::Queued) }, None);
         self.store.insert(record, prompt, key, event).await
     }
 
     pub async fn started(&self, record: Record) -> Result<(), Failure> {
-        let event = self.address(Event::TaskStarted { task: heading(&record, Status::Running) }, None);
+        let event = self.with_receivers(Event::TaskStarted { task: heading(&record, Status::Running) }, None);
         self.store.update(vec![record], Some(event)).await
     }
 
@@ -85,7 +85,7 @@ impl Journal {
             PendingId::Approval(_) => Event::ApprovalPending { task, approval: pending },
             PendingId::Question(_) => Event::QuestionPending { task, question: pending },
         };
-        self.store.update(Vec::new(), Some(self.address(event, expires_at))).await
+        self.store.update(Vec::new(), Some(self.with_receivers(event, expires_at))).await
     }
 
     pub async fn ended(&self, ending: Ending) -> Result<(), Failure> {
@@ -105,7 +105,7 @@ impl Journal {
             Status::Cancelled => Event::TaskCancelled { task },
             _ => Event::TaskError { task },
         };
-        self.store.finish(ending, self.address(event, None)).await
+        self.store.finish(ending, self.with_receivers(event, None)).await
     }
 
     /// A finished task's changes were applied, undone or discarded.
@@ -115,12 +115,12 @@ impl Journal {
             Changes::Applied => Event::TaskApplied { task },
             _ => Event::TaskUndone { task },
         };
-        self.store.update(vec![record], Some(self.address(event, None))).await
+        self.store.update(vec![record], Some(self.with_receivers(event, None))).await
     }
 
     /// Commits an entry with the records that it changes, and then adds its line to the audit log.
     pub async fn audit(&self, entry: AuditEntry, records: Vec<Record>) -> Result<(), Failure> {
-        self.store.update(records, Some(self.address(Event::Audit(entry.clone()), None))).await?;
+        self.store.update(records, Some(self.with_receivers(Event::Audit(entry.clone()), None))).await?;
         let log = self.audit_log.clone();
         blocking(move || append_line(&log, &entry)).await.map_err(|error| {
             let fix = "check the disk of the state folder";
@@ -135,7 +135,7 @@ impl Journal {
     }
 
     /// Finds the webhooks that want an event.
-    fn address(&self, event: Event, stale_at: Option<Timestamp>) -> NewEvent {
+    fn with_receivers(&self, event: Event, stale_at: Option<Timestamp>) -> NewEvent {
         let wants = |hook: &&Webhook| event.webhook_type().is_some_and(|kind| hook.events.contains(&kind));
         let urls = self.webhooks.iter().filter(wants).map(|hook| hook.url.clone()).collect();
         let stale_at =

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bridge_api::{Actor, AuditEntry, Failure, Policy, PolicySource, TierChange};
 use bridge_core::{EventKind, Harness, SandboxMode, SessionId, harness::Presets};
+use bridge_queue::WriteGrant;
 
 use crate::{
-    blocking::promptly, bounds::Bounds, journal::Journal, live_queue::LiveQueue, pool, settings::Settings,
-    store::Store, workers::Workers, write_access::WriteAccess,
+    blocking::with_harness_timeout, bounds::Bounds, journal::Journal, live_queue::LiveQueue, pool,
+    settings::Settings, store::Store, workers::Workers, write_access::WriteAccess,
 };
 
 /// Every session opens with its permission preset, tier and approval policy, at `seq` 0 to 2.
@@ -38,7 +39,7 @@ impl Policies {
             max_sandbox: self.settings.max_sandbox,
         };
         let Some(session) = session else { return Ok(policy) };
-        let following = promptly(self.harness.follow(&session, Some(0))).await?;
+        let following = with_harness_timeout(self.harness.follow(&session, Some(0))).await?;
         policy.sandbox_mode = following.state.sandbox;
         policy.workspace_root = following.state.cwd;
         for event in following.backlog {
@@ -56,17 +57,17 @@ impl Policies {
     /// Changes a session's tier, live or stored. A task that runs in it goes on in the new tier.
     pub async fn set_policy(self: &Arc<Self>, session: SessionId, tier: SandboxMode) -> Result<(), Failure> {
         self.bounds.check_tier(tier)?;
-        let state = promptly(self.harness.inspect(&session)).await?;
+        let state = with_harness_timeout(self.harness.inspect(&session)).await?;
         if state.sandbox < Some(tier) && tier != SandboxMode::ReadOnly {
             self.bounds.task_folder(Some(&state.cwd)).await?;
             let user = self.queue.read().user_of(&session).cloned();
             if let Some(task) = user {
-                self.write_access.for_good(&task).await?;
+                self.write_access.grant(&task, WriteGrant::WiderTier).await?;
             }
         }
         let policies = Arc::clone(self);
         let change = async move {
-            promptly(policies.harness.set_sandbox(&session, tier)).await?;
+            with_harness_timeout(policies.harness.set_sandbox(&session, tier)).await?;
             let records = policies.queue.update(|queue, now| queue.set_tier(&session, tier, now));
             let change =
                 TierChange { session, task: None, from: state.sandbox, to: Some(tier), by: Actor::SetPolicy };
@@ -84,7 +85,8 @@ impl Policies {
 
     /// Harness's presets, with the default that tasks get.
     pub async fn presets(&self) -> Result<Presets, Failure> {
-        let (mut presets, own) = tokio::try_join!(promptly(self.harness.presets()), self.own_preset())?;
+        let (mut presets, own) =
+            tokio::try_join!(with_harness_timeout(self.harness.presets()), self.own_preset())?;
         if let Some((preset, _)) = own {
             presets.default = preset;
         }
@@ -95,7 +97,7 @@ impl Policies {
     pub async fn set_preset(&self, preset: String, session: Option<&SessionId>) -> Result<(), Failure> {
         pool::choose_preset(&self.presets().await?, Some(&preset))?;
         match session {
-            Some(session) => promptly(self.harness.select_preset(session, &preset)).await,
+            Some(session) => with_harness_timeout(self.harness.select_preset(session, &preset)).await,
             None => self.store.set_default_preset(preset).await,
         }
     }

@@ -58,7 +58,7 @@ impl Snapshots {
         .await
     }
 
-    /// Only records it.
+    /// Records what a task has changed by now, without the cost of counting lines.
     pub async fn refresh(&self, task: &Task) -> Result<(), Failure> {
         self.scan(task, CANNOT_COMPARE, |folder, is_secret| folder.refresh(is_secret)).await
     }

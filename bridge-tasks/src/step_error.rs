@@ -1,4 +1,4 @@
-//! Why a step of a task failed. Harness's errors stay apart, since some of them pass.
+//! Why a step of a task failed. Harness's errors are kept apart, since a lost connection is tried again.
 
 use bridge_api::Failure;
 use bridge_core::HarnessError;

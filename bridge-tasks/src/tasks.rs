@@ -18,7 +18,6 @@ use crate::{
     controls::Controls,
     intake::Intake,
     journal::Journal,
-    leftovers::Leftovers,
     live_queue::LiveQueue,
     policies::Policies,
     pool::Pool,
@@ -26,6 +25,7 @@ use crate::{
     relay::{Relay, Watcher},
     runner::{self, Finisher, Services},
     sandboxes::TaskSandboxes,
+    session_watchers::SessionWatchers,
     settings::Settings,
     snapshots::Snapshots,
     store::Store,
@@ -85,8 +85,8 @@ impl Tasks {
         let snapshots = Arc::new(Snapshots { workdirs, jail: jail.clone() });
         let sandboxes =
             Arc::new(TaskSandboxes { sandboxes, jail: jail.clone(), check_timeout: settings.check_timeout });
-        let leftovers =
-            Arc::new(Leftovers::new(harness.clone(), store.clone(), queue.clone(), workers.clone()));
+        let session_watchers =
+            Arc::new(SessionWatchers::new(harness.clone(), store.clone(), queue.clone(), workers.clone()));
         let services = Arc::new(Services {
             bounds: Arc::new(Bounds {
                 jail,
@@ -106,7 +106,7 @@ impl Tasks {
                 history,
                 snapshots: snapshots.clone(),
                 sandboxes: sandboxes.clone(),
-                leftovers: leftovers.clone(),
+                session_watchers: session_watchers.clone(),
             },
             queue,
             harness,
@@ -123,7 +123,7 @@ impl Tasks {
             tracing::warn!(%failure, "cannot store the end of a pause");
         }
         workers.spawn(runner::dispatch(effects, services.clone(), workers.clone()));
-        watched.into_iter().for_each(|session| leftovers.watch(session, None));
+        watched.into_iter().for_each(|session| session_watchers.watch(session, None));
         let tasks = Self::assemble(settings, services, workers);
         tasks.start_chores();
         Ok(tasks)

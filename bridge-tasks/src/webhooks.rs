@@ -6,12 +6,13 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
-use http::{Request, Uri, header};
+use http::{Method, Request, header};
 use http_body_util::Full;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioExecutor};
 use jiff::Timestamp;
 use sha2::Sha256;
+use url::Url;
 
 use crate::{
     journal::Journal,
@@ -78,17 +79,21 @@ fn request(
     hook: &Webhook,
     delivery: &Delivery,
 ) -> Result<Request<Full<Bytes>>, Box<dyn Error + Send + Sync>> {
-    let (uri, now) = (hook.url.parse::<Uri>()?, Timestamp::now().as_second().to_string());
+    let (mut url, now) = (Url::parse(&hook.url)?, Timestamp::now().as_second().to_string());
     let mut mac = Hmac::<Sha256>::new_from_slice(hook.secret.as_bytes())?;
     mac.update(format!("{now}.{}", delivery.body).as_bytes());
-    let mut request = Request::post(&uri)
+    let mut request = Request::builder()
+        .method(Method::POST)
         .header(header::USER_AGENT, "hermes-dsh-bridge")
         .header(header::CONTENT_TYPE, "application/json")
         .header("X-Request-ID", &delivery.event_id)
         .header("X-Webhook-Timestamp", now)
         .header("X-Webhook-Signature-V2", hex::encode(mac.finalize().into_bytes()));
-    if let Some((login, _)) = uri.authority().and_then(|authority| authority.as_str().rsplit_once('@')) {
+    if !url.username().is_empty() || url.password().is_some() {
+        let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         request = request.header(header::AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login)));
+        // The client would log the login with the host.
+        let _ = (url.set_username(""), url.set_password(None));
     }
-    Ok(request.body(delivery.body.clone().into())?)
+    Ok(request.uri(url.as_str()).body(delivery.body.clone().into())?)
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bridge_api::Failure;
-use bridge_core::TaskId;
-use bridge_queue::Queue;
+use bridge_core::{SandboxMode, TaskId};
+use bridge_queue::WriteGrant;
 
 use crate::{
     bounds, live_queue::LiveQueue, snapshots::Snapshots, store::Store, task_locks::TaskLocks,
@@ -20,39 +20,29 @@ pub struct WriteAccess {
 }
 
 impl WriteAccess {
-    /// Before a yes to a call that can write.
-    pub async fn for_one_call(self: &Arc<Self>, id: &TaskId) -> Result<(), Failure> {
-        self.grant(id, Queue::escalate).await
-    }
-
-    /// Before the task's session gets a tier that can write.
-    pub async fn for_good(self: &Arc<Self>, id: &TaskId) -> Result<(), Failure> {
-        self.grant(id, Queue::widen).await
-    }
-
-    async fn grant(
-        self: &Arc<Self>,
-        id: &TaskId,
-        make_writer: fn(&mut Queue, &TaskId) -> Result<(), TaskId>,
-    ) -> Result<(), Failure> {
+    /// It must succeed before the yes is sent, or the tier is set.
+    pub async fn grant(self: &Arc<Self>, id: &TaskId, grant: WriteGrant) -> Result<(), Failure> {
         let (access, id) = (Arc::clone(self), id.clone());
-        let grant = async move {
-            let _turn = access.locks.lock(&id).await;
-            let reader = access.queue.update(|queue, _| {
-                let task = queue.task(&id).filter(|_| !queue.may_write(&id))?.clone();
-                Some((task, make_writer(queue, &id)))
-            });
-            let Some((task, made)) = reader else { return Ok(()) };
-            made.map_err(|other| {
-                bounds::busy(
-                    task.folder(),
-                    format_args!("{other} is running there, and a writer needs the folder to itself"),
-                )
-            })?;
-            access.snapshots.retake(&task).await?;
-            let record = access.queue.read().record(&id);
-            access.store.update(record.into_iter().collect(), None).await
-        };
-        self.workers.run_to_end(grant).await
+        self.workers.run_to_end(async move { access.make_writer(&id, grant).await }).await
+    }
+
+    async fn make_writer(&self, id: &TaskId, grant: WriteGrant) -> Result<(), Failure> {
+        let _turn = self.locks.lock(id).await;
+        let task =
+            self.queue.read().task(id).filter(|task| task.spec.sandbox == SandboxMode::ReadOnly).cloned();
+        let Some(task) = task else { return Ok(()) };
+        let needs_snapshot = self.queue.read().needs_new_snapshot(id);
+        let records = self.queue.update(|queue, _| queue.make_writer(id, grant)).map_err(|other| {
+            let why = format_args!("{other} is running there, and a writer needs the folder to itself");
+            bounds::busy(task.folder(), why)
+        })?;
+        let stored = self.store.update(records, None).await;
+        if needs_snapshot {
+            let taken = self.snapshots.retake(&task).await;
+            let record = self.queue.update(|queue, now| queue.retook_snapshot(id, taken.is_ok(), now));
+            self.store.update(record.into_iter().collect(), None).await?;
+            taken?;
+        }
+        stored
     }
 }

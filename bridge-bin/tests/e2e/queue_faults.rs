@@ -51,8 +51,12 @@ async fn a_task_keeps_its_folder_while_its_attached_harness_is_stopped() {
     let second = submit(&bridge, task(&app, [Step::bash("echo second >> order")], json!({}))).await;
 
     signal(harness.pid(), Signal::STOP).unwrap();
-    while !bridge.log().contains("the task keeps its folder") {
-        assert_eq!(on(&bridge, "task_result", &first).await["status"], "running");
+    loop {
+        let held = on(&bridge, "task_result", &first).await;
+        assert_eq!(held["status"], "running", "{held}");
+        if held["progress"]["waitingFor"].as_str().is_some_and(|cause| cause.contains("still runs")) {
+            break;
+        }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     assert_eq!(on(&bridge, "task_result", &second).await["status"], "queued");

@@ -47,6 +47,7 @@ impl Receiver {
         stream.write_all(reply.as_bytes()).await.unwrap();
         let event: Value = serde_json::from_slice(&body).unwrap();
         assert_eq!(event["event_id"], header("x-request-id"));
+        assert_eq!(header("authorization"), "Basic dTpodW50ZXIy");
         event
     }
 }

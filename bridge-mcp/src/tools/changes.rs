@@ -8,7 +8,7 @@ use bridge_api::{
 };
 use bridge_core::TaskId;
 use bridge_fs_jail::names;
-use bridge_tasks::Moved;
+use bridge_tasks::ChangeOutcome;
 use bridge_workdir::{ApplyOutcome, Saved};
 
 use crate::{
@@ -60,11 +60,11 @@ async fn task_undo(bridge: Arc<Bridge>, TaskUndo { task_id }: TaskUndo) -> Resul
 }
 
 /// `note` goes with a change of the folder's files.
-fn change_reply(id: &TaskId, moved: Moved, note: &str) -> ChangeReply {
+fn change_reply(id: &TaskId, moved: ChangeOutcome, note: &str) -> ChangeReply {
     let done = |note: &str| ChangeReply { ok: true, note: Some(note.into()), ..ChangeReply::default() };
     match moved {
-        Moved::Nothing(why) => ChangeReply { files: Some(0), ..done(why) },
-        Moved::Discarded { saved, commits } => {
+        ChangeOutcome::Nothing(why) => ChangeReply { files: Some(0), ..done(why) },
+        ChangeOutcome::Discarded { saved, commits } => {
             let (saved_to, note) = match saved {
                 Saved::Files(files) => (files, "Its ignored files are gone."),
                 Saved::Worktree(copy) => {
@@ -73,10 +73,10 @@ fn change_reply(id: &TaskId, moved: Moved, note: &str) -> ChangeReply {
             };
             ChangeReply { discarded: true, saved_to, commits_saved_to: commits, ..done(note) }
         }
-        Moved::Files { outcome: ApplyOutcome::Done { files, saved }, commits } => {
+        ChangeOutcome::Files { outcome: ApplyOutcome::Done { files, saved }, commits } => {
             ChangeReply { files: Some(files), saved_to: saved, commits_saved_to: commits, ..done(note) }
         }
-        Moved::Files { outcome: ApplyOutcome::Conflicts(all), .. } => {
+        ChangeOutcome::Files { outcome: ApplyOutcome::Conflicts(all), .. } => {
             let why = format_args!("{} paths conflict, so nothing was changed", all.len());
             let fix = "see task_diff, and merge by hand or in a new task";
             let listed = all.iter().take(LISTED_PATHS);

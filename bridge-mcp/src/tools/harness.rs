@@ -10,7 +10,7 @@ use bridge_api::{
     tools::{AgentTools, AttachReply, AttachSession, HarnessListTools, RenameReply, RenameSession},
 };
 use bridge_fs_jail::Folders;
-use bridge_tasks::{jail_failure, promptly};
+use bridge_tasks::{jail_failure, with_harness_timeout};
 
 use super::{history, user_files::in_jail};
 use crate::{
@@ -32,21 +32,24 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
 async fn harness_list_tools(bridge: Arc<Bridge>, request: HarnessListTools) -> Result<AgentTools, Failure> {
     let presets = bridge.tasks.policies.presets().await?;
     let preset = bridge_tasks::choose_preset(&presets, request.preset.as_deref())?;
-    Ok(AgentTools { tools: promptly(bridge.harness.tool_names(preset)).await?, preset: preset.into() })
+    Ok(AgentTools {
+        tools: with_harness_timeout(bridge.harness.tool_names(preset)).await?,
+        preset: preset.into(),
+    })
 }
 
 async fn rename_session(bridge: Arc<Bridge>, request: RenameSession) -> Result<RenameReply, Failure> {
-    let title = promptly(bridge.harness.rename(&request.session_id, &request.title)).await?;
+    let title = with_harness_timeout(bridge.harness.rename(&request.session_id, &request.title)).await?;
     history::expect_latest_events(&bridge, &request.session_id).await;
     Ok(RenameReply { ok: true, session_id: request.session_id, title })
 }
 
 async fn attach_session(bridge: Arc<Bridge>, request: AttachSession) -> Result<AttachReply, Failure> {
     let AttachSession { session_id, path } = request;
-    let cwd = promptly(bridge.harness.inspect(&session_id)).await?.cwd;
+    let cwd = with_harness_timeout(bridge.harness.inspect(&session_id)).await?.cwd;
     let workspace_path =
         in_jail(&bridge, move |jail| workspace_folder(jail.folders(), &cwd, path.as_deref())).await?;
-    let workspace_id = promptly(bridge.harness.attach(&session_id, &workspace_path)).await?;
+    let workspace_id = with_harness_timeout(bridge.harness.attach(&session_id, &workspace_path)).await?;
     Ok(AttachReply { session_id, workspace_id, workspace_path, attached: true })
 }
 

@@ -9,7 +9,7 @@ use bridge_api::{
         PresetSetReply, SetPolicy, SetPolicyReply,
     },
 };
-use bridge_tasks::promptly;
+use bridge_tasks::with_harness_timeout;
 
 use super::history;
 use crate::{
@@ -48,7 +48,7 @@ async fn preset_list(bridge: Arc<Bridge>, _: PresetList) -> Result<PresetListRep
 
 async fn preset_get(bridge: Arc<Bridge>, request: PresetGet) -> Result<PresetGetReply, Failure> {
     let (preset, source) = if let Some(session) = request.session_id {
-        (promptly(bridge.harness.inspect(&session)).await?.preset, "session")
+        (with_harness_timeout(bridge.harness.inspect(&session)).await?.preset, "session")
     } else if let Some((preset, source)) = bridge.tasks.policies.own_preset().await? {
         (Some(preset), source)
     } else {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bridge_api::{Activity, Elapsed, Failure};
-use bridge_core::{Event, EventKind, harness::SessionState};
+use bridge_core::{Event, EventKind};
 use jiff::Timestamp;
 
 use super::state::{Attempt, Connection, Expected, Listed, Phase};
 use crate::{
     record::Task,
-    step::{Evidence, Input},
+    step::{Evidence, Input, SessionView},
     time::Now,
     turns::{self, RESUME_MARK, Turns},
 };
@@ -26,17 +26,18 @@ pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
             task.worktree = worktree;
             attempt.phase = Phase::Opening;
         }
-        Input::SessionOpened(binding, state) => {
+        Input::SessionOpened(binding, view) => {
             attempt.checkpoint.binding = Some(binding);
             attempt.picked_session = None;
-            refold(task, attempt, &state, &[], now);
-            let stale = state.inbox.into_iter().filter(|item| turns::is_from_a_task(&item.source));
+            refold(task, attempt, &view, now);
+            let stale = view.state.inbox.into_iter().filter(|item| turns::is_from_a_task(&item.source));
             attempt.connection.stale_messages = stale.map(|item| item.id).collect();
             attempt.phase = Phase::Saving;
         }
         Input::Saved => attempt.phase = Phase::Prompting,
-        Input::Followed(state, backlog) => {
-            refold(task, attempt, &state, &backlog, now);
+        Input::Followed(view) => {
+            attempt.is_unsaved = attempt.checkpoint.harness_pid != view.harness_pid;
+            refold(task, attempt, &view, now);
             attempt.phase = Phase::Recovering;
         }
         // Harness writes a session to disk before it calls the model, so this one never ran.
@@ -57,23 +58,17 @@ pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
             attempt.connection.seen_idle_at = now.steady;
             attempt.stop_if_overdue(task, now);
         }
-        Input::Disconnected { failure, harness_lives } => {
-            let has_moved_on = attempt.turns.last_seq > attempt.reached_seq;
-            attempt.reached_seq = attempt.turns.last_seq;
-            attempt.fruitless_tries = if has_moved_on { 0 } else { attempt.fruitless_tries + 1 };
-            if attempt.fruitless_tries < MAX_FRUITLESS_TRIES {
-                reconnect(attempt, now);
-            } else {
-                lose_harness(attempt, failure, harness_lives, now);
-            }
-        }
-        Input::Unavailable { failure, harness_lives } => lose_harness(attempt, failure, harness_lives, now),
+        Input::Disconnected { failure, harness_pid } => disconnected(attempt, failure, harness_pid, now),
+        Input::Unavailable { failure, harness_pid } => lose_harness(attempt, failure, harness_pid, now),
         Input::Failed(failure) => fail(attempt, failure, now),
     }
 }
 
 /// Reads the session's events from the task's start, as if they had never been seen.
-fn refold(task: &Task, attempt: &mut Attempt, state: &SessionState, backlog: &[Event], now: Now) {
+fn refold(task: &Task, attempt: &mut Attempt, view: &SessionView, now: Now) {
+    let SessionView { state, backlog, harness_pid } = view;
+    attempt.checkpoint.harness_pid = *harness_pid;
+    attempt.harness_failure = None;
     attempt.turns = Turns::new(task.id.clone());
     for event in backlog {
         fold(task, attempt, event);
@@ -143,18 +138,31 @@ fn fold(task: &Task, attempt: &mut Attempt, event: &Event) {
     }
 }
 
-fn reconnect(attempt: &mut Attempt, now: Now) {
+pub(super) fn disconnected(attempt: &mut Attempt, failure: Failure, harness_pid: Option<u32>, now: Now) {
+    let has_moved_on = attempt.turns.last_seq > attempt.reached_seq;
+    attempt.reached_seq = attempt.turns.last_seq;
+    attempt.fruitless_tries = if has_moved_on { 0 } else { attempt.fruitless_tries + 1 };
+    let was_seen_idle = !matches!(attempt.phase, Phase::Reconnecting(_)) && !attempt.turns.turn_open;
+    if attempt.fruitless_tries < MAX_FRUITLESS_TRIES {
+        reconnect(attempt, RETRY_PAUSE * attempt.fruitless_tries, now);
+    } else if was_seen_idle {
+        give_up(attempt, failure);
+    } else {
+        lose_harness(attempt, failure, harness_pid, now);
+    }
+}
+
+fn reconnect(attempt: &mut Attempt, pause: Duration, now: Now) {
     if !attempt.is_over() {
-        let pause = RETRY_PAUSE * attempt.fruitless_tries.min(MAX_FRUITLESS_TRIES);
         attempt.phase = Phase::Reconnecting(now.steady + pause);
     }
 }
 
 /// A Harness that lives can go on at any moment, and its agent with it. So the task waits, and keeps its folder.
-fn lose_harness(attempt: &mut Attempt, failure: Failure, harness_lives: bool, now: Now) {
-    if harness_lives && attempt.checkpoint.binding.is_some() {
-        attempt.fruitless_tries = MAX_FRUITLESS_TRIES;
-        reconnect(attempt, now);
+fn lose_harness(attempt: &mut Attempt, failure: Failure, harness_pid: Option<u32>, now: Now) {
+    if harness_pid.is_some() && harness_pid == attempt.checkpoint.harness_pid {
+        attempt.harness_failure = Some(failure);
+        reconnect(attempt, RETRY_PAUSE * MAX_FRUITLESS_TRIES, now);
     } else {
         give_up(attempt, failure);
     }
@@ -172,7 +180,7 @@ fn fail(attempt: &mut Attempt, failure: Failure, now: Now) {
     } else {
         attempt.has_failed = true;
         attempt.stop(failure);
-        reconnect(attempt, now);
+        reconnect(attempt, Duration::ZERO, now);
     }
 }
 

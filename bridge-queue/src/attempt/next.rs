@@ -3,12 +3,15 @@
 //! Sub-agents, background commands and every stop start further turns by themselves, so the end of a turn is not
 //! yet the end of the task. The waits here give Harness the time to show such a turn.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use bridge_api::{Check, Elapsed};
-use bridge_core::{SessionId, TurnEnd};
+use bridge_core::{HarnessError, SessionId, TurnEnd};
 
-use super::state::{Attempt, Expected, Listed, Phase, SentMessage};
+use super::{
+    input,
+    state::{Attempt, Expected, Listed, Phase, SentMessage},
+};
 use crate::{
     record::{Changes, Task},
     step::{Message, Step},
@@ -74,6 +77,7 @@ impl Decider<'_> {
                 Some(binding) => Some(Step::Follow(binding.clone())),
                 None => self.enter(Phase::Opening),
             },
+            Phase::Recovering if mem::take(&mut self.attempt.is_unsaved) => Some(Step::TrySave),
             Phase::Recovering => self.recover(),
             Phase::Following => self.follow(),
             // A check says nothing about files that the agent is changing again.
@@ -85,7 +89,7 @@ impl Decider<'_> {
             Phase::Inspecting | Phase::Inspected(_) => Some(Step::Inspect {
                 // Nothing may still write when the folder is compared, unless the task left it running on purpose.
                 stop_processes: must_stop,
-                compare: self.may_have_changed_files(),
+                compare: self.can_tell_its_changes(),
             }),
         }
     }
@@ -108,9 +112,11 @@ impl Decider<'_> {
     fn follow(&mut self) -> Option<Step> {
         let Attempt { turns, connection, checkpoint, .. } = &*self.attempt;
         if connection.expected.is_some() {
-            return self
-                .wait_while_idle_for(PROMISE_LIMIT)
-                .or_else(|| self.enter(Phase::Reconnecting(self.now.steady)));
+            return self.wait_while_idle_for(PROMISE_LIMIT).or_else(|| {
+                let failure = HarnessError::Disconnected("the session's events stopped".into()).into();
+                input::disconnected(self.attempt, failure, self.attempt.checkpoint.harness_pid, self.now);
+                None
+            });
         }
         if checkpoint.stop.is_some() {
             self.halt()
@@ -297,11 +303,13 @@ impl Decider<'_> {
                 || turns.background.open_jobs.iter().any(is_lost))
     }
 
-    /// A task that could not write has changed nothing, whatever others have done in its folder meanwhile.
-    fn may_have_changed_files(&self) -> bool {
-        let has_snapshot = matches!(self.task.changes, Changes::InPlace | Changes::InWorktree);
-        has_snapshot
-            && (self.attempt.checkpoint.may_write || !self.attempt.seen_to_end || self.task.spec.isolated)
+    /// Without a snapshot of its own, comparing would show what others have done in its folder.
+    fn can_tell_its_changes(&self) -> bool {
+        match self.task.changes {
+            Changes::InWorktree => true,
+            Changes::InPlace => self.attempt.may_have_written() && !self.attempt.checkpoint.snapshot_is_stale,
+            _ => false,
+        }
     }
 
     /// Lists the background commands, if there can be any and the list is stale.
@@ -338,7 +346,7 @@ impl Decider<'_> {
         self.attempt.phase = Phase::Following;
         self.attempt.connection.has_withdrawn = false;
         self.expect(Expected::Arrival(request_id.clone()));
-        Step::Send { request_id, message, recheck }
+        Step::Send { request_id, message, recheck, harness_pid: self.attempt.checkpoint.harness_pid }
     }
 
     fn expect(&mut self, expected: Expected) {

@@ -30,6 +30,10 @@ pub struct Attempt {
     pub jobs: Vec<Job>,
     /// Whether the agent is known to have stopped.
     pub seen_to_end: bool,
+    /// Why Harness cannot be had, while the task waits for it.
+    pub harness_failure: Option<Failure>,
+    /// Whether the checkpoint has changed in a way that a restart should know of.
+    pub(super) is_unsaved: bool,
     pub(super) steering: Steering,
     pub(super) connection: Connection,
     /// When the time budget ends.
@@ -122,8 +126,7 @@ pub(super) struct SentMessage {
 impl Attempt {
     pub fn start(task: &Task, now: Now) -> Self {
         let may_write = task.spec.sandbox != SandboxMode::ReadOnly;
-        let checkpoint =
-            Checkpoint { started_at: now.wall, paused_at: None, binding: None, may_write, stop: None };
+        let checkpoint = Checkpoint { may_write, ..Checkpoint::new(now.wall) };
         Self::resume(task, checkpoint, now)
     }
 
@@ -150,6 +153,8 @@ impl Attempt {
             checks: Vec::new(),
             jobs: Vec::new(),
             seen_to_end: false,
+            harness_failure: None,
+            is_unsaved: false,
             steering: Steering::default(),
             connection: Connection::default(),
             deadline: now.steady.checked_add(left),
@@ -167,6 +172,11 @@ impl Attempt {
     /// Whether it has let go of its session, so that its outcome no longer changes.
     pub fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Inspecting | Phase::Inspected(_))
+    }
+
+    /// An agent that was not followed to its end may have been let write meanwhile.
+    pub fn may_have_written(&self) -> bool {
+        self.checkpoint.may_write || (self.checkpoint.binding.is_some() && !self.seen_to_end)
     }
 
     /// Has it stop its agent and end with this failure, unless it already has a reason to.

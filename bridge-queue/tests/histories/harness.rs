@@ -57,8 +57,8 @@ impl Session {
         session
     }
 
-    pub fn state(&self) -> Box<SessionState> {
-        Box::new(SessionState {
+    pub fn state(&self) -> SessionState {
+        SessionState {
             cwd: self.folder.clone(),
             working_dir: self.folder.clone(),
             sandbox: Some(self.tier),
@@ -67,7 +67,7 @@ impl Session {
             last_seq: self.log.len() as u64 - 1,
             turn_open: self.turn.is_some(),
             inbox: self.inbox.clone(),
-        })
+        }
     }
 
     pub fn can_write(&self) -> bool {

@@ -14,7 +14,7 @@ use std::{
 
 use bridge_api::Status;
 use bridge_core::{SandboxMode, TaskId};
-use bridge_queue::{Changes, FolderInUse, Record, Spec, Task};
+use bridge_queue::{Changes, FolderInUse, Record, Spec, Task, WriteGrant};
 use rayon::prelude::*;
 
 use self::{harness::Turn, world::World};
@@ -147,7 +147,7 @@ fn set_tier(world: &mut World, index: usize) {
     let (session, tier) = (world.sessions[index].id.clone(), TIERS[world.rng.usize(..TIERS.len())]);
     if let Some(user) = world.queue.user_of(&session).cloned()
         && tier != SandboxMode::ReadOnly
-        && world.queue.widen(&user).is_err()
+        && world.queue.make_writer(&user, WriteGrant::WiderTier).is_err()
     {
         return;
     }
@@ -168,7 +168,7 @@ fn answer(world: &mut World, index: usize) {
         return;
     }
     let user = world.queue.user_of(&session.id).cloned().unwrap();
-    let is_allowed = world.rng.bool() && world.queue.escalate(&user).is_ok();
+    let is_allowed = world.rng.bool() && world.queue.make_writer(&user, WriteGrant::OneCall).is_ok();
     session.turn = Some(if is_allowed { Turn::Escalated } else { Turn::Working });
     world.save(world.queue.record(&user));
 }

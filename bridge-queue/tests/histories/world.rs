@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 use bridge_api::{Check, ErrorCode, Failure};
 use bridge_core::{SessionId, TaskId};
 use bridge_queue::{
-    Binding, Changes, Effect, Evidence, Input, Message, Now, Queue, Record, SessionFuture, Settings, Step,
+    Binding, Changes, Effect, Evidence, Input, Message, Now, Queue, Record, SessionFuture, SessionView,
+    Settings, Step,
 };
 use fastrand::Rng;
 
@@ -27,6 +28,7 @@ pub struct World {
     pub task_prompts: Vec<(usize, TaskId, String)>,
     /// The task whose changes are being applied or undone.
     pub locked: Option<TaskId>,
+    harness_pid: u32,
     pool: Vec<usize>,
     look_ups: Vec<TaskId>,
 }
@@ -39,8 +41,6 @@ pub struct Runner {
     /// While it waits: until when, if not for ever.
     pub waits: Option<Option<Duration>>,
     is_woken: bool,
-    /// Whether Harness has crashed since it last looked at the session. A prompt is then not sent.
-    missed_crash: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -74,6 +74,7 @@ impl World {
             runners,
             task_prompts,
             locked: None,
+            harness_pid: 1,
             pool,
             look_ups,
         }
@@ -98,7 +99,7 @@ impl World {
 
     pub fn crash_harness(&mut self) {
         self.sessions.iter_mut().for_each(|session| session.crash(&mut self.rng));
-        self.runners.values_mut().for_each(|runner| runner.missed_crash = true);
+        self.harness_pid += 1;
         self.cut_sockets();
     }
 
@@ -167,7 +168,7 @@ impl World {
 
     fn end_wait(&mut self, runner: &mut Runner) -> Input {
         match (runner.stream, runner.session) {
-            (Stream::Cut, _) => disconnect(runner),
+            (Stream::Cut, _) => disconnect(runner, self.harness_pid),
             (Stream::At(seq), Some(session)) if seq < self.sessions[session].log.len() => {
                 runner.stream = Stream::At(seq + 1);
                 Input::Event(self.sessions[session].log[seq].clone())
@@ -190,6 +191,10 @@ impl World {
             Step::Save => {
                 self.save(self.queue.record(id));
                 Some(Input::Saved)
+            }
+            Step::TrySave => {
+                self.save(self.queue.record(id));
+                None
             }
             Step::Wait { until } => {
                 runner.waits = Some(until);
@@ -222,7 +227,7 @@ impl World {
                 runner.stream = Stream::None;
                 Some(Input::Unavailable {
                     failure: failure(ErrorCode::HarnessUnreachable),
-                    harness_lives: true,
+                    harness_pid: Some(self.harness_pid),
                 })
             }
             // A call that is cut off may or may not have been taken.
@@ -230,7 +235,7 @@ impl World {
                 if self.rng.bool() {
                     self.call_harness(id, runner, step);
                 }
-                Some(disconnect(runner))
+                Some(disconnect(runner, self.harness_pid))
             }
             step => self.call_harness(id, runner, step),
         }
@@ -240,7 +245,6 @@ impl World {
         if let Step::Follow(binding) = &step {
             runner.session = Some(self.index_of(&binding.session));
         }
-        runner.missed_crash &= !matches!(step, Step::Follow(_) | Step::OpenSession { .. });
         if let Step::OpenSession { .. } = step {
             return Some(self.open_session(id, runner));
         }
@@ -250,14 +254,20 @@ impl World {
             Step::Follow(_) if session.is_lost => {
                 return Some(Input::SessionMissing(failure(ErrorCode::SessionNotFound)));
             }
-            _ if session.is_lost => return Some(disconnect(runner)),
+            _ if session.is_lost => return Some(disconnect(runner, self.harness_pid)),
             Step::Follow(binding) => {
                 runner.stream = Stream::At(session.log.len());
                 let backlog =
                     session.log.iter().filter(|event| event.seq > binding.after_seq).cloned().collect();
-                return Some(Input::Followed(session.state(), backlog));
+                return Some(Input::Followed(Box::new(SessionView {
+                    state: session.state(),
+                    backlog,
+                    harness_pid: Some(self.harness_pid),
+                })));
             }
-            Step::Send { .. } if runner.missed_crash => return Some(disconnect(runner)),
+            Step::Send { harness_pid, .. } if harness_pid != Some(self.harness_pid) => {
+                return Some(disconnect(runner, self.harness_pid));
+            }
             Step::Send { recheck: true, .. } if session.tier != tier => {
                 runner.stream = Stream::None;
                 return Some(Input::Failed(failure(ErrorCode::SessionMismatch)));
@@ -307,7 +317,10 @@ impl World {
         let state = session.state();
         let binding =
             Binding { session: session.id.clone(), after_seq: state.last_seq, pool_key: Some(String::new()) };
-        Input::SessionOpened(binding, state)
+        Input::SessionOpened(
+            binding,
+            Box::new(SessionView { state, backlog: Vec::new(), harness_pid: Some(self.harness_pid) }),
+        )
     }
 
     fn index_of(&self, session: &SessionId) -> usize {
@@ -315,7 +328,7 @@ impl World {
     }
 }
 
-fn disconnect(runner: &mut Runner) -> Input {
+fn disconnect(runner: &mut Runner, harness_pid: u32) -> Input {
     runner.stream = Stream::None;
-    Input::Disconnected { failure: failure(ErrorCode::HarnessDisconnected), harness_lives: true }
+    Input::Disconnected { failure: failure(ErrorCode::HarnessDisconnected), harness_pid: Some(harness_pid) }
 }

@@ -32,6 +32,9 @@ struct State {
     /// The guard's first walk, which goes on while the model thinks.
     walking: Option<JoinHandle<io::Result<GitGuard>>>,
     can_write: bool,
+    /// A call that began under a keeper that was then killed goes on under this one, which never hears of it. So
+    /// the guard does not rest until the task's end.
+    may_have_unknown_calls: bool,
 }
 
 impl Calls {
@@ -46,7 +49,8 @@ impl Calls {
         }
     }
 
-    pub fn recover(&self) {
+    pub fn recover(&self, keeper_was_killed: bool) {
+        self.state.lock().may_have_unknown_calls = keeper_was_killed;
         self.ledger.note_disarmed(GitGuard::recover(&self.records, &self.name, self.git.clone()));
     }
 
@@ -57,7 +61,7 @@ impl Calls {
             state.can_write = true;
             state.walking = Some(self.walk());
         }
-        if state.active > 0 { self.arm(&mut state) } else { Ok(()) }
+        if state.active > 0 || state.may_have_unknown_calls { self.arm(&mut state) } else { Ok(()) }
     }
 
     fn walk(&self) -> JoinHandle<io::Result<GitGuard>> {
@@ -93,8 +97,14 @@ impl Calls {
         self.sweep_and_rest_at(1, is_idle);
     }
 
-    pub fn sweep(&self, is_idle: impl FnOnce() -> bool) {
+    fn sweep(&self, is_idle: impl FnOnce() -> bool) {
         self.sweep_and_rest_at(0, is_idle);
+    }
+
+    /// The sweep at a task's end, when no call of the task is left.
+    pub fn finish(&self, is_idle: impl FnOnce() -> bool) {
+        self.state.lock().may_have_unknown_calls = false;
+        self.sweep(is_idle);
     }
 
     /// For what background commands write. A sweep in the middle of a call could upset the agent's own git.
@@ -126,7 +136,7 @@ impl Calls {
         // This is asked before the sweep, so that nothing can have written after it.
         let was_quiet = active <= harmless_calls && is_idle();
         let mut state = self.state.lock();
-        let is_quiet = was_quiet && state.begun == begun;
+        let is_quiet = was_quiet && state.begun == begun && !state.may_have_unknown_calls;
         if let Some(guard) = &mut state.guard {
             self.ledger.note_disarmed(guard.sweep());
             if is_quiet {

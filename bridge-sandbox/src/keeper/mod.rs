@@ -60,7 +60,8 @@ pub fn run(layout: Layout) -> Result<()> {
     let policy: Policy = layout::read_json(&layout.policy())?;
     let Some(_lock) = lock(&layout)? else { return Ok(()) };
     let live = layout.live();
-    let _ = fs::remove_file(live.join(SOCKET));
+    // A keeper that exits by itself removes its socket.
+    let keeper_was_killed = fs::remove_file(live.join(SOCKET)).is_ok();
     let listener = layout::at_socket(&live, UnixListener::bind)?;
     scratch::create(&layout)?;
 
@@ -76,7 +77,7 @@ pub fn run(layout: Layout) -> Result<()> {
     });
     // An earlier keeper may have been killed in the middle of a command.
     keeper.end_full_access_leftovers();
-    keeper.calls.recover();
+    keeper.calls.recover(keeper_was_killed);
     rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
 
     let server = Arc::clone(&keeper);
@@ -230,7 +231,7 @@ impl Keeper {
         if background.is_empty() {
             self.end_commands();
         }
-        self.calls.sweep(|| self.writers_are_idle());
+        self.calls.finish(|| self.writers_are_idle());
         let discarded = scratch::discarded(&self.layout, &self.policy);
         Ok(Findings { background, discarded, ..self.ledger.findings() })
     }

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Notify, oneshot};
 
-use super::trace::Ending;
+use super::trace::Resolution;
 use crate::{journal::Journal, live_queue::LiveQueue, workers::Workers};
 
 pub type Answer = bridge_approvals::Answer<Vec<Reply>>;
@@ -115,11 +115,7 @@ impl Relay {
             let pause = next_tick.map(|at| at.saturating_sub(now()).try_into().unwrap_or(0));
             tokio::select! {
                 () = self.deadlines_changed.notified() => {}
-                () = tokio::time::sleep(pause.map_or(Duration::MAX, Duration::from_millis)) => {
-                    self.change(|_, _| {});
-                    // A request whose answer was not confirmed is pending again.
-                    self.journal.announce();
-                }
+                () = tokio::time::sleep(pause.map_or(Duration::MAX, Duration::from_millis)) => self.change(|_, _| {}),
             }
         }
     }
@@ -153,13 +149,13 @@ impl Relay {
     }
 
     /// The session's events show how a request ended.
-    pub(super) async fn settle(self: &Arc<Self>, id: &str, ending: Ending) {
+    pub(super) async fn settle(self: &Arc<Self>, id: &str, resolution: Resolution) {
         let (trail, decision) = {
             let mut state = self.state.lock();
-            let decision = match ending {
-                Ending::Decided(answer) => Some(answer),
-                Ending::Answered => state.answering.get(id).map(|answering| answering.answer.clone()),
-                Ending::Withdrawn => None,
+            let decision = match resolution {
+                Resolution::Decided(answer) => Some(answer),
+                Resolution::Answered => state.answering.get(id).map(|answering| answering.answer.clone()),
+                Resolution::Withdrawn => None,
             };
             (state.watched.remove(id).unwrap_or_default(), decision)
         };
@@ -181,7 +177,11 @@ impl Relay {
         let value = input(state, now);
         let mut effects = std::mem::take(&mut state.effects);
         effects.extend(state.machine.tick(now));
-        state.pending = state.machine.pending(now).map(|request| request.detail.clone()).collect();
+        let pending: Vec<_> = state.machine.pending(now).map(|request| request.detail.clone()).collect();
+        if pending.iter().any(|new| state.pending.iter().all(|old| old.id != new.id)) {
+            self.journal.announce();
+        }
+        state.pending = pending;
         let is_asking =
             |id: &TaskId| state.pending.iter().any(|pending| pending.task_id.as_ref() == Some(id));
         self.queue.update(|queue, now| queue.set_asking(is_asking, now));
@@ -227,12 +227,10 @@ impl Relay {
     async fn record_yes(self: &Arc<Self>, request: &Request<Pending>) -> bool {
         let entry = audit_entry(&request.detail, Some(&Answer::Allow), Actor::Caller);
         let Err(failure) = self.journal.audit(entry, Vec::new()).await else {
-            self.state
-                .lock()
-                .watched
-                .entry(request.id.clone())
-                .and_modify(|trail| trail.has_line_for_yes = true);
-            return true;
+            let mut state = self.state.lock();
+            state.watched.entry(request.id.clone()).and_modify(|trail| trail.has_line_for_yes = true);
+            // Its caller may have been told meanwhile that the request is no longer pending.
+            return state.answering.contains_key(&request.id);
         };
         self.change(|state, _| {
             state.watched.entry(request.id.clone()).and_modify(|trail| trail.sent = None);
@@ -242,7 +240,6 @@ impl Relay {
                 state.machine.ask(request.clone());
             }
         });
-        self.journal.announce();
         false
     }
 }

@@ -27,7 +27,7 @@ enum Key {
 
 /// How a request ended.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum Resolution {
     Decided(Answer<Vec<Reply>>),
     /// It was answered, but the tool does not log with what.
     Answered,
@@ -83,27 +83,27 @@ impl Trace {
     }
 
     /// How the request ended, if this later event tells.
-    pub fn ending(&self, event: &Event) -> Option<Ending> {
+    pub fn resolution(&self, event: &Event) -> Option<Resolution> {
         #[derive(Deserialize)]
         struct Logged {
             answers: Vec<Reply>,
         }
         match (&self.key, &event.kind) {
-            (_, EventKind::TurnEnd { .. }) => Some(Ending::Withdrawn),
+            (_, EventKind::TurnEnd { .. }) => Some(Resolution::Withdrawn),
             (Key::Approval { id: asked }, EventKind::ApprovalDecided { id, outcome }) if id == asked => {
                 Some(match outcome {
-                    ApprovalOutcome::AllowedOnce => Ending::Decided(Answer::Allow),
-                    ApprovalOutcome::Rejected => Ending::Decided(Answer::Refuse),
-                    _ => Ending::Withdrawn,
+                    ApprovalOutcome::AllowedOnce => Resolution::Decided(Answer::Allow),
+                    ApprovalOutcome::Rejected => Resolution::Decided(Answer::Refuse),
+                    _ => Resolution::Withdrawn,
                 })
             }
             (Key::Approval { .. }, _) => None,
             (Key::Question { call_id, tool }, _) => {
                 let (text, is_error) = result_of(call_id, event)?;
                 Some(match serde_json::from_str(text) {
-                    Ok(Logged { answers }) => Ending::Decided(Answer::Reply(answers)),
-                    Err(_) if is_error && tool_call::is_question_tool(tool) => Ending::Withdrawn,
-                    Err(_) => Ending::Answered,
+                    Ok(Logged { answers }) => Resolution::Decided(Answer::Reply(answers)),
+                    Err(_) if is_error && tool_call::is_question_tool(tool) => Resolution::Withdrawn,
+                    Err(_) => Resolution::Answered,
                 })
             }
         }
@@ -164,8 +164,8 @@ mod tests {
 
         let trace = Trace::find(&ask, &events).unwrap();
         assert_eq!(trace.arguments.as_deref(), Some("rm"));
-        assert_eq!(trace.ending(&event(allowed("1"))), None);
-        assert_eq!(trace.ending(&event(allowed("2"))), Some(Ending::Decided(Answer::Allow)));
+        assert_eq!(trace.resolution(&event(allowed("1"))), None);
+        assert_eq!(trace.resolution(&event(allowed("2"))), Some(Resolution::Decided(Answer::Allow)));
         assert_eq!(Trace::find(&ask, &events[4..]).unwrap().arguments, None);
     }
 }

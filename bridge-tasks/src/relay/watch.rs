@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use super::{
     pending,
     requests::{Relay, refusal},
-    trace::{Ending, Trace},
+    trace::{Resolution, Trace},
 };
 use crate::{journal::Journal, live_queue::LiveQueue, settings::Settings, workers::Workers};
 
@@ -52,9 +52,9 @@ impl Watcher {
     }
 
     async fn watch(self: Arc<Self>, request: Request, task: Option<TaskId>) {
-        let ending = loop {
+        let resolution = loop {
             match self.follow(&request, task.as_ref()).await {
-                Ok(Some(ending)) => break ending,
+                Ok(Some(resolution)) => break resolution,
                 Err(HarnessError::Disconnected(_)) => tokio::time::sleep(RECONNECT_PAUSE).await,
                 lost => {
                     // What cannot be shown cannot be allowed, and must not hold a task up.
@@ -62,15 +62,19 @@ impl Watcher {
                         tracing::warn!(request = request.id, error = ?lost.err(), "refusing a request that is not in the log");
                         let _ = self.harness.answer(&request.id, &refusal(kind(&request))).await;
                     }
-                    break Ending::Withdrawn;
+                    break Resolution::Withdrawn;
                 }
             }
         };
-        self.relay.settle(&request.id, ending).await;
+        self.relay.settle(&request.id, resolution).await;
     }
 
     /// `None` if the request is not among its session's events.
-    async fn follow(&self, request: &Request, task: Option<&TaskId>) -> Result<Option<Ending>, HarnessError> {
+    async fn follow(
+        &self,
+        request: &Request,
+        task: Option<&TaskId>,
+    ) -> Result<Option<Resolution>, HarnessError> {
         let last_seq = self.harness.inspect(&request.session).await?.last_seq;
         let mut reach = SEARCH_STEP;
         let (trace, Following { mut backlog, live, .. }) = loop {
@@ -83,13 +87,13 @@ impl Watcher {
             }
         };
         let since_asked = backlog.split_off(trace.index);
-        if !since_asked.iter().any(|event| trace.ending(event).is_some()) {
+        if !since_asked.iter().any(|event| trace.resolution(event).is_some()) {
             self.open(request, task, &trace).await;
         }
         let mut events = stream::iter(since_asked).chain(live);
         while let Some(event) = events.next().await {
-            if let Some(ending) = trace.ending(&event) {
-                return Ok(Some(ending));
+            if let Some(resolution) = trace.resolution(&event) {
+                return Ok(Some(resolution));
             }
         }
         Err(HarnessError::Disconnected("the session's events ended".into()))
@@ -116,7 +120,6 @@ impl Watcher {
         if let Some(record) = record
             && time_left > Some(Duration::ZERO)
         {
-            // Callers must hear of it even if it cannot be stored.
             if let Err(failure) = self.journal.asked(&record, pending).await {
                 tracing::warn!(%failure, "cannot store an event for the webhooks");
             }

@@ -1,14 +1,15 @@
 //! A task's last two steps: gathering the evidence, and committing its end.
 
-use std::{sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use bridge_queue::{Changes, Ending, Evidence, SessionEnd, SessionFuture, Task};
 use bridge_sessions::History;
 use bridge_workdir::TaskFolder;
+use futures::FutureExt;
 
 use crate::{
-    blocking::blocking, journal::Journal, leftovers::Leftovers, live_queue::LiveQueue,
-    sandboxes::TaskSandboxes, snapshots::Snapshots, store::WatchedSession,
+    blocking::blocking, journal::Journal, live_queue::LiveQueue, sandboxes::TaskSandboxes,
+    session_watchers::SessionWatchers, snapshots::Snapshots, store::WatchedSession,
 };
 
 const STORE_RETRY: Duration = Duration::from_secs(2);
@@ -19,7 +20,7 @@ pub struct Finisher {
     pub history: Arc<History>,
     pub snapshots: Arc<Snapshots>,
     pub sandboxes: Arc<TaskSandboxes>,
-    pub leftovers: Arc<Leftovers>,
+    pub session_watchers: Arc<SessionWatchers>,
 }
 
 impl Finisher {
@@ -52,15 +53,19 @@ impl Finisher {
         let code = view.failure.map(|failure| failure.code.to_string());
         tracing::info!(task = %task.id, status = view.status.as_str(), code, "task ended");
 
-        self.sandboxes.release(&task.id).await;
-        // An unchanged worktree must be gone by the time that the caller hears so.
-        if task.changes != Changes::InWorktree {
-            self.snapshots.on_folder(task, TaskFolder::release).await;
-        }
+        let clean_up = async {
+            self.sandboxes.release(&task.id).await;
+            // An unchanged worktree must be gone by the time that the caller hears so.
+            if task.changes != Changes::InWorktree {
+                self.snapshots.on_folder(task, TaskFolder::release).await;
+            }
+        };
+        // The end is stored, so not even a panic may keep the task in the queue.
+        let _ = AssertUnwindSafe(clean_up).catch_unwind().await;
         self.queue.update(|queue, now| queue.remove(record, now));
         self.journal.announce();
         if let Some(SessionEnd { id, last_seq, future: SessionFuture::Watched { scheduled } }) = session {
-            self.leftovers
+            self.session_watchers
                 .watch(WatchedSession { session: id.clone(), scheduled: *scheduled }, Some(*last_seq));
         }
     }

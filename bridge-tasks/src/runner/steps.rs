@@ -3,8 +3,11 @@
 use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use bridge_api::{Actor, AuditEntry, Check, ErrorCode, Failure, TierChange};
-use bridge_core::{Event, EventKind, Harness, HarnessError, SessionId, TaskId, harness::Delivery};
-use bridge_queue::{Binding, Input, Message, Record, Step, Task};
+use bridge_core::{
+    Event, EventKind, Harness, HarnessError, SessionId, TaskId,
+    harness::{Delivery, Following},
+};
+use bridge_queue::{Binding, Input, Message, Record, SessionView, Step, Task};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::sync::Notify;
 
@@ -52,8 +55,6 @@ struct Followed {
     session: SessionId,
     /// They end when the connection does.
     events: BoxStream<'static, Event>,
-    /// The Harness process that had the session.
-    harness_pid: Option<u32>,
 }
 
 impl Runner {
@@ -85,7 +86,7 @@ impl Runner {
                 Ok(None) => {}
                 Ok(Some(input)) => self.tell(input),
                 Err(error) => {
-                    let input = self.classify(error);
+                    let input = self.input_for(error);
                     self.tell(input);
                 }
             }
@@ -111,9 +112,15 @@ impl Runner {
                 let record = self.record()?;
                 services.journal.started(record).await.map(|()| Input::Saved)?
             }
+            Step::TrySave => {
+                if let Err(failure) = services.store.update(vec![self.record()?], None).await {
+                    tracing::warn!(task = %self.id, %failure, "cannot store a task's checkpoint");
+                }
+                return Ok(None);
+            }
             Step::Follow(binding) => self.follow(binding).await?,
-            Step::Send { request_id, message, recheck } => {
-                return self.send(&request_id, message, recheck).await.map(|()| None);
+            Step::Send { request_id, message, recheck, harness_pid } => {
+                return self.send(&request_id, message, recheck, harness_pid).await.map(|()| None);
             }
             Step::Withdraw(item) => {
                 return Ok(harness.withdraw(&self.session()?, &item).await.map(|_| None)?);
@@ -180,8 +187,9 @@ impl Runner {
         let Some(OpenSession { binding, following }) = opened? else { return Ok(Input::Woke) };
         started?;
         services.sandboxes.bind(&task.id, &binding.session).await?;
-        self.listen(binding.session.clone(), following.live);
-        Ok(Input::SessionOpened(binding, Box::new(following.state)))
+        // The events before its start are not the task's.
+        let view = self.listen(binding.session.clone(), Following { backlog: Vec::new(), ..following });
+        Ok(Input::SessionOpened(binding, view))
     }
 
     async fn follow(&mut self, Binding { session, after_seq, .. }: Binding) -> Result<Input, StepError> {
@@ -193,20 +201,28 @@ impl Runner {
             services.sandboxes.bind(&task.id, &session).await?;
         }
         match services.harness.follow(&session, Some(after_seq)).await {
-            Ok(following) => {
-                self.listen(session, following.live);
-                Ok(Input::Followed(Box::new(following.state), following.backlog))
-            }
+            Ok(following) => Ok(Input::Followed(self.listen(session, following))),
             Err(missing @ HarnessError::SessionNotFound(_)) => Ok(Input::SessionMissing(missing.into())),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn listen(&mut self, session: SessionId, events: BoxStream<'static, Event>) {
-        self.followed = Some(Followed { session, events, harness_pid: self.services.harness.status().pid });
+    fn listen(
+        &mut self,
+        session: SessionId,
+        Following { state, backlog, live }: Following,
+    ) -> Box<SessionView> {
+        self.followed = Some(Followed { session, events: live });
+        Box::new(SessionView { state, backlog, harness_pid: self.services.harness.status().pid })
     }
 
-    async fn send(&mut self, request_id: &str, message: Message, recheck: bool) -> Result<(), StepError> {
+    async fn send(
+        &mut self,
+        request_id: &str,
+        message: Message,
+        recheck: bool,
+        harness_pid: Option<u32>,
+    ) -> Result<(), StepError> {
         let (services, session, task) = (Arc::clone(&self.services), self.session()?, self.record()?.task);
         if recheck {
             services.bounds.check_task(&task).await?;
@@ -219,12 +235,7 @@ impl Runner {
             Message::Repair(failed) => (prompt::repair(&failed), Delivery::NewTurn),
             Message::Steer(text) => (text, Delivery::Steer),
         };
-        // A new Harness may have lost the session's newest events, on which this step was decided.
-        if self
-            .followed
-            .as_ref()
-            .is_some_and(|followed| followed.harness_pid != services.harness.status().pid)
-        {
+        if services.harness.status().pid != harness_pid {
             return Err(HarnessError::Disconnected("Harness was restarted".into()).into());
         }
         Ok(services.harness.prompt(&session, request_id, &text, delivery).await?)
@@ -265,24 +276,17 @@ impl Runner {
         Ok(Input::Event(event))
     }
 
-    fn classify(&mut self, error: StepError) -> Input {
-        let pid = self.services.harness.status().pid;
-        let followed_pid = self.followed.as_ref().and_then(|followed| followed.harness_pid);
-        let harness_lives = pid.is_some() && (followed_pid.is_none() || followed_pid == pid);
-        // The next step follows the session afresh, and must not be ended by what is left of these events.
-        if let Some(followed) = &mut self.followed {
-            followed.events = futures::stream::pending().boxed();
-        }
+    fn input_for(&mut self, error: StepError) -> Input {
+        let harness_pid = self.services.harness.status().pid;
+        // The session is followed afresh, and the end of the old events must not be taken for another cut.
+        self.followed = None;
         match error {
             StepError::Harness(error @ HarnessError::Disconnected(_)) => {
                 tracing::info!(task = %self.id, %error, "lost the session; looking again");
-                Input::Disconnected { failure: error.into(), harness_lives }
+                Input::Disconnected { failure: error.into(), harness_pid }
             }
             StepError::Harness(error @ HarnessError::Unavailable(_)) => {
-                if harness_lives {
-                    tracing::warn!(task = %self.id, %error, "Harness lives but does not answer, so the task keeps its folder");
-                }
-                Input::Unavailable { failure: error.into(), harness_lives }
+                Input::Unavailable { failure: error.into(), harness_pid }
             }
             StepError::Harness(error) => Input::Failed(error.into()),
             StepError::Other(failure) => Input::Failed(failure),

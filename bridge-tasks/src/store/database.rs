@@ -3,37 +3,59 @@
 use std::{
     fmt::Display,
     os::unix::fs::MetadataExt,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
 };
 
 use bridge_api::{ErrorCode, Failure};
-use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, Transaction, types::Type};
 use rusqlite_migration::{M, MigrationDefinitionError, Migrations};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
-use crate::blocking::blocking;
-
 /// One entry per format version. Never edit a released one: add the next.
 const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("format-1.sql")), M::up(include_str!("format-2.sql"))];
 
-type Write = Box<dyn FnOnce(&mut Connection) + Send>;
+type Job = Box<dyn FnOnce(&mut Connection) + Send>;
 
-/// Writes are synced to disk by one thread, in the order in which they were made. Reads have a connection of
-/// their own, so they never wait for a sync.
+/// A connection, and a thread that does its jobs in the order in which they were given.
+#[derive(Clone)]
+struct Worker(mpsc::Sender<Job>);
+
+impl Worker {
+    fn start(name: &str, mut connection: Connection) -> Result<Self, Failure> {
+        let (jobs, queued) = mpsc::channel::<Job>();
+        // A job that panics fails only its own caller.
+        let work = move || {
+            queued.into_iter().for_each(|job| _ = catch_unwind(AssertUnwindSafe(|| job(&mut connection))))
+        };
+        thread::Builder::new().name(name.into()).spawn(work).map_err(failure)?;
+        Ok(Self(jobs))
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Connection) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (tell, told) = oneshot::channel();
+        self.0.send(Box::new(move |connection| _ = tell.send(job(connection)))).map_err(failure)?;
+        told.await.map_err(failure)?
+    }
+}
+
+/// Reads have a connection of their own, so they never wait while a write is synced to disk.
 #[derive(Clone)]
 pub struct Store {
-    writes: mpsc::Sender<Write>,
-    reader: Arc<Mutex<Connection>>,
+    writer: Worker,
+    reader: Worker,
     /// The database's files, each with the inode that it had when it was opened.
     files: Arc<[(PathBuf, u64)]>,
 }
 
 impl Store {
-    /// Blocks.
+    /// It can take seconds to migrate a large store, so call this off the async thread.
     pub fn open(path: &Path) -> Result<Self, Failure> {
         let unusable = |why: &dyn Display, fix| {
             Failure::new(ErrorCode::StoreFailed, "cannot open the task store", path.display(), why, fix)
@@ -62,11 +84,11 @@ impl Store {
         log.as_mut_os_string().push("-wal");
         let files = [path.to_owned(), log].into_iter().map(|file| Ok((file.clone(), file.metadata()?.ino())));
         let files = files.collect::<std::io::Result<_>>().map_err(failure)?;
-
-        let (writes, queued) = mpsc::channel::<Write>();
-        let write_all = move || queued.into_iter().for_each(|write| write(&mut writer));
-        thread::Builder::new().name("store".into()).spawn(write_all).map_err(failure)?;
-        Ok(Self { writes, reader: Arc::new(Mutex::new(reader)), files })
+        Ok(Self {
+            writer: Worker::start("store-writer", writer)?,
+            reader: Worker::start("store-reader", reader)?,
+            files,
+        })
     }
 
     /// Commits `change` as one transaction.
@@ -74,7 +96,7 @@ impl Store {
         &self,
         change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        self.on_writer(|writer| commit(writer, change)).await
+        self.writer.run(|writer| commit(writer, change)).await
     }
 
     /// Like [`write`](Self::write), for a change that is worth nothing unless the next start finds it. SQLite goes on
@@ -84,39 +106,32 @@ impl Store {
         change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<()> + Send + 'static,
     ) -> Result<(), Failure> {
         let files = Arc::clone(&self.files);
-        self.on_writer(move |writer| {
-            let is_gone =
-                |(file, inode): &&(PathBuf, u64)| !file.metadata().is_ok_and(|found| found.ino() == *inode);
-            if let Some((file, _)) = files.iter().find(is_gone) {
-                let (why, fix) = ("it was deleted or replaced while the bridge ran", "restart the bridge");
-                return Err(Failure::new(
-                    ErrorCode::StoreFailed,
-                    "the task store is gone",
-                    file.display(),
-                    why,
-                    fix,
-                ));
-            }
-            commit(writer, change)
-        })
-        .await
-    }
-
-    async fn on_writer<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Connection) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let (tell, told) = oneshot::channel();
-        self.writes.send(Box::new(move |writer| _ = tell.send(work(writer)))).map_err(failure)?;
-        told.await.map_err(failure)?
+        self.writer
+            .run(move |writer| {
+                let is_gone = |(file, inode): &&(PathBuf, u64)| {
+                    !file.metadata().is_ok_and(|found| found.ino() == *inode)
+                };
+                if let Some((file, _)) = files.iter().find(is_gone) {
+                    let (why, fix) =
+                        ("it was deleted or replaced while the bridge ran", "restart the bridge");
+                    return Err(Failure::new(
+                        ErrorCode::StoreFailed,
+                        "the task store is gone",
+                        file.display(),
+                        why,
+                        fix,
+                    ));
+                }
+                commit(writer, change)
+            })
+            .await
     }
 
     pub(super) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        let reader = Arc::clone(&self.reader);
-        blocking(move || read(&reader.lock())).await.map_err(failure)
+        self.reader.run(|reader| read(reader).map_err(failure)).await
     }
 }
 

@@ -58,7 +58,7 @@ impl Store {
         .await
     }
 
-    /// Ends a task. Doing so again changes nothing.
+    /// Ends a task.
     pub async fn finish(
         &self,
         Ending { record, result, session }: Ending,

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{give_away_if_root, output_of, play, repository, write};
-use crate::world::{bridge, respond, settled, submit, task};
+use crate::world::{bridge, respond, settled, submit, task, text};
 
 const WORK: &str = "set -e; git switch -qc topic-$RANDOM; date +%N > file; git stash -qu; git stash pop -q >/dev/null; git add file; \
     git commit -qm work; git branch -m renamed-$RANDOM; git remote add r$RANDOM \"$(git rev-parse --absolute-git-dir)\"; \
@@ -237,4 +237,21 @@ async fn the_users_other_worktrees_outlive_a_prune() {
     assert_eq!(output_of(&bridge, &app.with_file_name("third"), prune, json!({})).await, "committed");
     assert_eq!(output_of(&bridge, &app, &format!("cd inner; {prune}"), json!({})).await, "committed");
     assert_eq!(scratch.sh(&app, "git -C ../second status -s; git worktree list | wc -l"), "A  staged\n4\n");
+}
+
+#[tokio::test]
+async fn a_call_that_outlasts_its_keeper_is_still_guarded() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (bridge(&scratch).start().await, repository(&scratch, "app", ""));
+    // The approval holds the call open after its keeper has been told of it.
+    let plant = Step::escalated_bash("git config core.fsmonitor planted")
+        .arg("sandbox_permissions", "workspace-write");
+    let asked = bridge.call("agent_run", task(&app, [plant], json!({"sandbox": "read-only"}))).await;
+    let mut processes = processes_of(scratch.root()).into_iter();
+    let (keeper, _) = processes.find(|(_, command)| command.contains("--sandbox-helper keeper")).unwrap();
+    signal(keeper, Signal::KILL).unwrap();
+
+    let ended = respond(&bridge, &asked, "allowed-once").await["task"].take();
+    assert!(text(&ended["result"]["disarmed"][0]).contains("core.fsmonitor"), "{ended}");
+    assert!(!scratch.sh(&app, "cat .git/config").contains("planted"));
 }

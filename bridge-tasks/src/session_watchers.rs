@@ -18,7 +18,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 /// The turn that tells of the last command's end comes within this time.
 const LAST_TURN_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Leftovers {
+pub struct SessionWatchers {
     harness: Arc<dyn Harness>,
     store: Store,
     queue: Arc<LiveQueue>,
@@ -32,7 +32,7 @@ struct Watcher {
     replaced: CancellationToken,
 }
 
-impl Leftovers {
+impl SessionWatchers {
     pub fn new(harness: Arc<dyn Harness>, store: Store, queue: Arc<LiveQueue>, workers: Workers) -> Self {
         Self { harness, store, queue, workers, watchers: Mutex::default() }
     }
@@ -48,13 +48,13 @@ impl Leftovers {
             watched.session.clone(),
             Watcher { scheduled: watched.scheduled, replaced: replaced.clone() },
         );
-        let leftovers = Arc::clone(self);
+        let session_watchers = Arc::clone(self);
         self.workers.spawn(async move {
             tokio::select! {
                 biased;
                 () = replaced.cancelled() => {}
-                () = leftovers.watch_to_end(&watched, after) => {
-                    leftovers.watchers.lock().remove(&watched.session);
+                () = session_watchers.watch_to_end(&watched, after) => {
+                    session_watchers.watchers.lock().remove(&watched.session);
                 }
             }
         });
