@@ -53,7 +53,9 @@ async fn it_opens_whole_and_carries_on() {
             (reply["createdAt"], reply["finishedAt"]) = (Value::Null, Value::Null);
         }
         // That version listed only a background command's line.
-        for command in then["result"]["background"].as_array_mut().into_iter().flatten() {
+        for command in
+            then.pointer_mut("/result/background").and_then(Value::as_array_mut).into_iter().flatten()
+        {
             *command = json!({"command": command});
         }
         assert_eq!(now["result"].take(), then["result"].take());
