@@ -1,11 +1,14 @@
 // Harness's file service, done by a process inside the sandbox. No path is ever opened on this side.
 import * as path from 'node:path'
+import { setTimeout } from 'node:timers/promises'
 
 import { Refusal } from './channel.mjs'
 
 /** @import { Sandbox } from './sandbox.mjs' */
 /** @import { Edit, Expected, FileInfo, FileTarget, Tier } from './types' */
 
+/** A sandbox that was killed starts again, but its processes and their connections do not all end at one moment. */
+const RETRY_PAUSES_MS = [10, 50, 250]
 const CHUNK_BYTES = 1 << 20
 /** A NUL this early marks a binary file. */
 const SAMPLE_BYTES = 8192
@@ -225,13 +228,19 @@ export class SandboxFiles {
    * @returns {Promise<Reply>}
    */
   async #ask(shown, request) {
-    const send = async () => (await this.#sandbox.files(this.#tier)).call({ file: { ...request, path: request.path.toWellFormed() } })
-    try {
-      // A sandbox that was killed starts again. A write that was repeated finds another version, and fails.
-      return /** @type {Reply} */ (await send().catch(error => (error instanceof Refusal ? Promise.reject(error) : send())))
-    } catch (error) {
-      const { message } = /** @type {Error} */ (error)
-      throw this.#failure(shown, ...FAILURES[message] ?? ['FS_IO_ERROR', message])
+    const file = { ...request, path: request.path.toWellFormed() }
+    // Harness reads instruction files between steps, and a failure there ends the turn. Repeating is safe: a write
+    // that has happened finds another version, and fails.
+    for (let tries = 0; ; tries++) {
+      try {
+        return await (await this.#sandbox.files(this.#tier)).call({ file })
+      } catch (error) {
+        if (error instanceof Refusal || tries === RETRY_PAUSES_MS.length) {
+          const { message } = /** @type {Error} */ (error)
+          throw this.#failure(shown, ...FAILURES[message] ?? ['FS_IO_ERROR', message])
+        }
+      }
+      await setTimeout(RETRY_PAUSES_MS[tries])
     }
   }
 
