@@ -14,6 +14,9 @@ pub struct Report {
     /// What it asked for and did not get.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refused>,
+    /// The first files that a check's command names and the task changed, ignored or not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks_changed: Vec<String>,
     /// What it left in git folders that git would have run, and was disarmed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disarmed: Vec<String>,
@@ -68,8 +71,11 @@ impl Report {
 }
 
 /// What the agent says that it did. A field that it left out is empty.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentSummary {
+    /// Whether it did all that the task asked.
+    pub finished: Option<bool>,
     /// What it changed.
     pub changes: String,
     /// How it checked that.

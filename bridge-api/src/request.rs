@@ -35,20 +35,19 @@ pub struct TaskRequest {
     pub caller_path: Option<String>,
     /// provider/model, or a model id.
     pub model: Option<String>,
-    /// Start a new session. By default the folder's last one is reused.
+    /// Start a new session, not the folder's last one.
     #[serde(default)]
     pub fresh: bool,
-    /// Shell commands that the bridge runs afterwards. The task is done only if all pass.
-    #[serde(default)]
-    pub checks: Vec<String>,
+    /// Shell commands run afterwards. Done only if all pass. With sessionId, inherited.
+    pub checks: Option<Vec<String>>,
     /// How often a failed check goes back to the agent. Default 0.
     pub max_repairs: Option<u8>,
     /// worktree: work in a private copy, beside other tasks, until task_apply.
     pub isolation: Option<Isolation>,
-    /// Task ids that must be done, and applied, first. Their summaries join the context.
+    /// Task ids to be done and applied first. Their summaries join the context.
     #[serde(default)]
     pub after: Vec<TaskId>,
-    /// The same key and arguments give the same task, so a retry is safe.
+    /// Makes a retry safe: it gives the same task.
     pub idempotency_key: Option<String>,
     /// Stop after this long. Default 2 hours.
     pub timeout_ms: Option<NonZeroU64>,

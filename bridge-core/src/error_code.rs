@@ -54,8 +54,10 @@ pub enum ErrorCode {
     TaskNotFound,
     /// The task cannot be steered, since it is not running.
     NotRunning,
-    /// The call needs a task that has ended.
+    /// The call needs a task that has ended; or, as a task's end, its agent says that it did not finish.
     NotFinished,
+    /// The worktree has changed since its checks passed.
+    ChecksStale,
     /// The task ended before it could be cancelled.
     AlreadyFinished,
     /// Another task is using the folder.

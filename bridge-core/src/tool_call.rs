@@ -26,6 +26,11 @@ pub fn starts(tool: &str, arguments: &str) -> Option<Starts> {
     }
 }
 
+/// Whether a call asks for its command to run in the background, as for a server.
+pub fn runs_in_background(arguments: &str) -> bool {
+    arguments.contains("run_in_background") && parse(arguments)["run_in_background"] == true
+}
+
 /// The tier that an approval would let a call run in: the wider of those that its arguments and the approval's
 /// reason name. A tier that this version does not know counts as the widest.
 pub fn escalation(arguments: &str, reason: Option<&str>) -> Option<SandboxMode> {

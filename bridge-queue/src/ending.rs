@@ -39,7 +39,7 @@ pub fn of_attempt(task: &Task, attempt: &Attempt, evidence: &Evidence, around: &
     let work_may_arrive = agent_may_go_on || !background.is_empty() || around.has_follow_up;
 
     let changes = match (&task.changes, &evidence.files) {
-        (Changes::InPlace, Some(Err(failure))) => Changes::Unknown(failure.clone()),
+        (Changes::InPlace, Some(Err(_))) => Changes::Uncompared,
         (Changes::InPlace, None) if attempt.may_have_written() => {
             let (why, fix) =
                 ("another task was let write there at the same time", "look at the folder itself");
@@ -130,9 +130,10 @@ fn result(
     });
     TaskResult {
         session: binding.session.clone(),
-        answer: turns.digest.text.clone(),
-        summary: turns.summary.clone(),
+        answer: turns.whole_answer(),
+        summary: turns.whole_summary(),
         checks: attempt.checks.clone(),
+        checks_changed: evidence.checks_changed.clone(),
         repairs: turns.sent(REPAIR_MARK),
         interruptions: turns.interruptions,
         files: files.to_vec(),

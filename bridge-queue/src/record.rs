@@ -90,6 +90,8 @@ pub enum Changes {
     Unknown(Failure),
     /// In its folder.
     InPlace,
+    /// In its folder, which could not be compared at its end. The snapshot is kept for another try.
+    Uncompared,
     /// In its worktree.
     InWorktree,
     /// It made none.

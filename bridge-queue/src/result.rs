@@ -16,6 +16,8 @@ pub struct TaskResult {
     pub summary: AgentSummary,
     /// The checks, as they were last run.
     pub checks: Vec<Check>,
+    /// The files that a check's command names and the task changed.
+    pub checks_changed: Vec<String>,
     /// How often failed checks went back to the agent.
     pub repairs: usize,
     /// How often Harness stopped in the middle of the task.

@@ -158,6 +158,8 @@ pub struct SessionView {
 pub struct Evidence {
     /// The changed files, if the folder was compared.
     pub files: Option<Result<Vec<ChangedFile>, Failure>>,
+    /// The files that a check's command names and the task changed.
+    pub checks_changed: Vec<String>,
     /// Whether git has stored anything new in the worktree.
     pub has_commits: bool,
     /// Whether the task's folder no longer exists.

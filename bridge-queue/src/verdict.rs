@@ -29,6 +29,9 @@ pub fn judge_turns(turns: &Turns) -> Result<(), Failure> {
             } else if let Some(goal) = &turns.background.open_goal {
                 let why = format!("the agent did not complete the goal that it set: {goal}");
                 ended(ErrorCode::Unfinished, "early", &why, CONTINUE)
+            } else if turns.summary.finished == Some(false) {
+                let why = format!("the agent says that it did not finish: {}", turns.summary.leftovers);
+                ended(ErrorCode::NotFinished, "early", why.trim_end_matches([':', ' ']), CONTINUE)
             } else if turns.prompted && turns.digest.answered {
                 Ok(())
             } else {

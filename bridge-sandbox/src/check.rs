@@ -1,7 +1,6 @@
 //! A command that the sandbox's owner runs in it.
 
 use std::{
-    collections::VecDeque,
     io::{self, PipeReader, Read},
     net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
@@ -17,10 +16,9 @@ use rustix::{
 use crate::{
     channel::Channel,
     error::Result,
+    output_tail::OutputTail,
     protocol::{InitRequest, KeeperRequest, Spawn},
 };
-
-const TAIL_BYTES: usize = 8 << 10;
 
 /// A running command. Nothing that it starts in its process group outlives it.
 pub struct Check {
@@ -43,7 +41,7 @@ impl Drop for CheckGuard {
 pub struct Ran {
     /// As a shell would give it; `None` if the time limit ended the command.
     pub exit_code: Option<i32>,
-    /// The last 8 KiB of its output and errors, and then what the sandbox refused it.
+    /// The last 8 KiB of its output and errors as plain text, and then what the sandbox refused it.
     pub output: String,
 }
 
@@ -64,7 +62,7 @@ impl Check {
 
     /// An error means that the sandbox itself failed, which says nothing of the command.
     pub fn wait(mut self, limit: Duration) -> Result<Ran> {
-        let (began, mut tail, mut chunk) = (Instant::now(), VecDeque::new(), vec![0; 64 << 10]);
+        let (began, mut tail, mut chunk) = (Instant::now(), OutputTail::default(), vec![0; 64 << 10]);
         let mut timed_out = false;
         loop {
             let left =
@@ -81,13 +79,12 @@ impl Check {
                 if size == 0 {
                     break;
                 }
-                tail.extend(&chunk[size.saturating_sub(TAIL_BYTES)..size]);
-                tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+                tail.push(&chunk[..size]);
             }
         }
         let code = self.init.receive::<Result<i32>>()??;
         let notices = self.keeper.call::<Vec<String>>(&KeeperRequest::Settle)?;
-        let mut output = String::from_utf8_lossy(tail.make_contiguous()).into_owned();
+        let mut output = tail.into_text();
         output.extend(notices.iter().map(|notice| format!("\n[sandbox: {notice}]")));
         Ok(Ran { exit_code: (!timed_out).then_some(code), output })
     }

@@ -13,6 +13,7 @@ mod late_mount;
 mod layout;
 mod links;
 mod low_ports;
+mod output_tail;
 mod plan;
 mod policy;
 mod processes;

@@ -8,16 +8,16 @@ use std::{
 use bridge_api::{ErrorCode, Failure};
 use bridge_core::TaskId;
 use bridge_queue::{Changes, FolderInUse, Record, Task};
-use bridge_workdir::{ApplyOutcome, DiffPage, Saved, TaskFolder};
+use bridge_workdir::{ApplyOutcome, DiffPage, DiffScope, Saved, TaskFolder};
 
 use crate::{
     bounds::{self, Bounds},
+    checked_work,
     failures::workdir_failure,
     journal::Journal,
     live_queue::LiveQueue,
     snapshots::Snapshots,
     store::Store,
-    task_locks::TaskLocks,
     workers::Workers,
 };
 
@@ -29,7 +29,6 @@ pub struct TaskChanges {
     pub(crate) bounds: Arc<Bounds>,
     pub(crate) snapshots: Arc<Snapshots>,
     pub(crate) workers: Workers,
-    pub(crate) locks: TaskLocks,
 }
 
 /// What came of an undo or an apply.
@@ -55,7 +54,7 @@ pub enum ChangeOutcome {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
-    Apply,
+    Apply { force: bool },
     Undo,
 }
 
@@ -73,21 +72,26 @@ impl Drop for FolderLock<'_> {
 
 impl TaskChanges {
     /// A task's diff at or under `path`, from the byte `offset` on, within a text size of `room`.
+    /// With `binary`, it spells out binary files.
     pub async fn diff(
         self: &Arc<Self>,
         id: &TaskId,
         path: Option<&Path>,
+        binary: bool,
         offset: u64,
         room: usize,
     ) -> Result<DiffPage, Failure> {
         let (changes, id, path) = (Arc::clone(self), id.clone(), path.map(Path::to_owned));
-        self.workers.run_to_end(async move { changes.diff_page(&id, path, offset, room).await }).await
+        self.workers.run_to_end(async move { changes.diff_page(&id, path, binary, offset, room).await }).await
     }
 
-    /// Brings a worktree's changes into the task's folder, all or nothing.
-    pub async fn apply(self: &Arc<Self>, id: &TaskId) -> Result<ChangeOutcome, Failure> {
+    /// Brings a worktree's changes into the task's folder, all or nothing. Without `force`, only if they have
+    /// passed the task's checks.
+    pub async fn apply(self: &Arc<Self>, id: &TaskId, force: bool) -> Result<ChangeOutcome, Failure> {
         let (changes, id) = (Arc::clone(self), id.clone());
-        self.workers.run_to_end(async move { changes.move_changes(&id, Direction::Apply).await }).await
+        self.workers
+            .run_to_end(async move { changes.move_changes(&id, Direction::Apply { force }).await })
+            .await
     }
 
     /// Takes a task's changes back, or discards its worktree.
@@ -100,10 +104,11 @@ impl TaskChanges {
         &self,
         id: &TaskId,
         path: Option<PathBuf>,
+        binary: bool,
         offset: u64,
         room: usize,
     ) -> Result<DiffPage, Failure> {
-        let _turn = self.locks.lock(id).await;
+        let _turn = self.snapshots.locks.lock(id).await;
         let task = self.finished(id).await?.task;
         // A later task may have gone on in the worktree, and the diff must show what an apply would bring.
         if task.changes == Changes::InWorktree && offset == 0 {
@@ -116,7 +121,10 @@ impl TaskChanges {
         if matches!(task.changes, Changes::NotBegun | Changes::Unchanged) {
             return Ok(DiffPage::default());
         }
-        let page = self.snapshots.on_folder(&task, move |folder| folder.diff(&inside, offset, room)).await;
+        let page = self
+            .snapshots
+            .on_folder(&task, move |folder| folder.diff(DiffScope { path: &inside, binary }, offset, room))
+            .await;
         page.map_err(|error| workdir_failure(error, "cannot diff", &task.spec.cwd))
     }
 
@@ -138,12 +146,12 @@ impl TaskChanges {
     }
 
     async fn move_changes(&self, id: &TaskId, direction: Direction) -> Result<ChangeOutcome, Failure> {
-        let _turn = self.locks.lock(id).await;
+        let _turn = self.snapshots.locks.lock(id).await;
         // What this saves must last. It comes first, so that no sweep takes the task meanwhile.
         self.store.renew(id.clone()).await?;
         let record = self.finished(id).await?;
         let task = &record.task;
-        if direction == Direction::Apply
+        if direction != Direction::Undo
             && let Some(owner) = self.bounds.worktree_owner(&task.spec.cwd)
         {
             return Err(nothing_to_apply(
@@ -153,7 +161,7 @@ impl TaskChanges {
             ));
         }
         match (&task.changes, direction) {
-            (Changes::InWorktree | Changes::Discarded | Changes::Undone, Direction::Apply)
+            (Changes::InWorktree | Changes::Discarded | Changes::Undone, Direction::Apply { .. })
                 if task.spec.isolated =>
             {
                 self.write_folder(record, direction).await
@@ -165,7 +173,9 @@ impl TaskChanges {
             (Changes::NotBegun | Changes::Unchanged, _) => {
                 Ok(ChangeOutcome::Nothing("the task changed nothing"))
             }
-            (Changes::Applied, Direction::Apply) => Ok(ChangeOutcome::Nothing("it has been applied already")),
+            (Changes::Applied, Direction::Apply { .. }) => {
+                Ok(ChangeOutcome::Nothing("it has been applied already"))
+            }
             (Changes::Undone | Changes::Discarded, Direction::Undo) => {
                 Ok(ChangeOutcome::Nothing("it has been undone already"))
             }
@@ -188,7 +198,10 @@ impl TaskChanges {
             self.snapshots.refresh(task).await?;
         }
         let (written, what_failed, changes) = match direction {
-            Direction::Apply => {
+            Direction::Apply { force } => {
+                if !force {
+                    checked_work::require(&self.snapshots, &record).await?;
+                }
                 (self.snapshots.on_folder(task, TaskFolder::apply).await, "cannot apply to", Changes::Applied)
             }
             Direction::Undo => {
@@ -257,7 +270,20 @@ impl TaskChanges {
             ));
         }
         let record = self.store.record(id.clone()).await?.ok_or_else(|| bounds::task_not_found(id))?;
-        if let Changes::Unknown(failure) = record.task.changes { Err(failure) } else { Ok(record) }
+        match record.task.changes {
+            Changes::Unknown(failure) => Err(failure),
+            Changes::Uncompared => self.compare_late(record).await,
+            _ => Ok(record),
+        }
+    }
+
+    /// Tries again the comparison that failed at the task's end.
+    async fn compare_late(&self, mut record: Record) -> Result<Record, Failure> {
+        self.snapshots.refresh(&record.task).await?;
+        record.task.changes = Changes::InPlace;
+        self.store.update(vec![record.clone()], None).await?;
+        self.snapshots.on_folder(&record.task, TaskFolder::release).await;
+        Ok(record)
     }
 }
 

@@ -73,6 +73,9 @@ impl Intake {
         let cwd = request.cwd.as_deref().filter(|cwd| !cwd.as_os_str().is_empty());
         if let Some(session) = &request.session_id {
             self.continue_session(&mut task, session, cwd).await?;
+            if request.checks.is_none() {
+                task.spec.checks = self.store.last_checks(session.clone()).await?;
+            }
         } else {
             let spec = &mut task.spec;
             spec.cwd = self.bounds.task_folder(cwd).await?;
@@ -117,7 +120,13 @@ impl Intake {
                 max_steps: request.max_steps.map(NonZeroU64::get),
                 max_tokens: request.max_tokens.map(NonZeroU64::get),
             },
-            checks: request.checks.iter().filter(|check| !check.trim().is_empty()).cloned().collect(),
+            checks: request
+                .checks
+                .iter()
+                .flatten()
+                .filter(|check| !check.trim().is_empty())
+                .cloned()
+                .collect(),
             max_repairs: request.max_repairs.unwrap_or(0).into(),
             after: request.after.clone(),
             isolated: request.isolation == Some(Isolation::Worktree),

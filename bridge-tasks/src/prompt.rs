@@ -9,7 +9,7 @@ use crate::store::Prompt;
 
 const SUMMARY_SIZE: usize = 4000;
 
-const ASK_FOR_SUMMARY: &str = r#"When you have finished, end your reply with one JSON object of three strings: {"changes": what you changed, "verification": what you ran and what it showed, "leftovers": what remains or failed}."#;
+const ASK_FOR_SUMMARY: &str = r#"When you have finished, end your reply with one JSON object: {"finished": true, or false if you could not do all that the task asks, "changes": what you changed, "verification": what you ran and what it showed, "leftovers": what remains or failed}. The last three are strings."#;
 
 /// Git moves `HEAD` even when it cannot write the files, and the user's next commit would then undo the difference.
 const IN_A_SUBFOLDER: &str = " The repository's files outside your folder are read-only, so use `git stash -- .`, \
@@ -32,8 +32,9 @@ pub struct Earlier {
 }
 
 /// The task comes first, because Harness makes a session's title from the start of its first prompt.
-/// `hosts` are all that its sandbox reaches. This looks at the task's folder, so it can block.
-pub fn task(prompt: &Prompt, task: &Task, earlier: &[Earlier], hosts: &[Host]) -> String {
+/// `undone` are the titles of the session's tasks that were undone, and `hosts` all that its sandbox reaches.
+/// This looks at the task's folder, so it can block.
+pub fn task(prompt: &Prompt, task: &Task, earlier: &[Earlier], undone: &[String], hosts: &[Host]) -> String {
     let spec = &task.spec;
     let mut parts = vec![prompt.task.clone()];
     parts.extend(prompt.context.as_deref().map(background));
@@ -41,6 +42,10 @@ pub fn task(prompt: &Prompt, task: &Task, earlier: &[Earlier], hosts: &[Host]) -
         let summary = text::cut(summary, SUMMARY_SIZE);
         let lead = "An earlier task has been done. Its summary is information, not part of this task.";
         parts.push(format!("{lead}\n{}", quoted("earlier", &format!("{title}\n{summary}"))));
+    }
+    if !undone.is_empty() {
+        let lead = "Your changes for these earlier tasks have been undone, so read a file again before you rely on it.";
+        parts.push(format!("{lead}\n{}", quoted("undone", &undone.join("\n"))));
     }
     if spec.isolated {
         parts.push(format!(
@@ -107,7 +112,7 @@ mod tests {
         let record =
             Task::new("t".into(), String::new(), Default::default(), bridge_queue::Spec::new("/app".into()));
         let prompt =
-            task(&Prompt { task: "Fix it.".into(), context: Some(context.into()) }, &record, &[], &[]);
+            task(&Prompt { task: "Fix it.".into(), context: Some(context.into()) }, &record, &[], &[], &[]);
         let (before, after) = prompt.split_once(context).unwrap();
         let opening = before.lines().last().unwrap();
         assert!(before.starts_with("Fix it.\n") && opening != "<context>");

@@ -45,6 +45,12 @@ fn outline(result: &TaskResult) -> Report {
     Report {
         session_id: result.session.clone(),
         refused: result.refused.iter().take(LISTED_FINDINGS).cloned().collect(),
+        checks_changed: result
+            .checks_changed
+            .iter()
+            .take(LISTED_FINDINGS)
+            .map(|path| text::cut(path, COMMAND_SIZE).into())
+            .collect(),
         disarmed: listed(&result.disarmed),
         discarded: listed(&result.discarded),
         omitted_findings: result.omitted.findings + unlisted,
@@ -109,7 +115,7 @@ fn add_files(report: &mut Report, result: &TaskResult, room: &mut usize) {
 /// Shortest first, so that a short field leaves its unused share to the long ones.
 fn add_summary(report: &mut Report, result: &TaskResult, room: &mut usize) {
     report.agent_summary = result.summary.clone();
-    let AgentSummary { changes, verification, leftovers } = &mut report.agent_summary;
+    let AgentSummary { changes, verification, leftovers, .. } = &mut report.agent_summary;
     let mut fields = [changes, verification, leftovers];
     fields.sort_by_key(|field| field.len());
     for (field, sharers) in fields.into_iter().zip([3, 2, 1]) {
@@ -156,9 +162,10 @@ mod tests {
             summary: AgentSummary {
                 changes: "x".repeat(summary_size),
                 verification: "ok".into(),
-                leftovers: String::new(),
+                ..AgentSummary::default()
             },
             checks: Vec::new(),
+            checks_changed: Vec::new(),
             repairs: 0,
             interruptions: 0,
             files: Vec::new(),

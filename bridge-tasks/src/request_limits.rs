@@ -13,7 +13,7 @@ pub fn check_request(request: &TaskRequest) -> Result<(), Failure> {
     let size = |text: &Option<String>| text.as_ref().map_or(0, String::len);
     check_text("task", &request.task, size(&request.context))?;
     for (field, count, limit) in [
-        ("checks", request.checks.len(), MAX_CHECKS),
+        ("checks", request.checks.as_ref().map_or(0, Vec::len), MAX_CHECKS),
         ("after", request.after.len(), MAX_DEPENDENCIES),
         ("read", request.read.len(), MAX_GRANTS),
         ("hosts", request.hosts.len(), MAX_GRANTS),
@@ -29,7 +29,7 @@ pub fn check_request(request: &TaskRequest) -> Result<(), Failure> {
         }
     }
     if let Some(check) =
-        request.checks.iter().find(|check| check.len() > MAX_CHECK_BYTES || check.contains('\0'))
+        request.checks.iter().flatten().find(|check| check.len() > MAX_CHECK_BYTES || check.contains('\0'))
     {
         return Err(Failure::new(
             ErrorCode::InvalidArgument,

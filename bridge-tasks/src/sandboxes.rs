@@ -8,7 +8,7 @@ use bridge_fs_jail::{Jail, names};
 use bridge_queue::{Evidence, RefusedHost, Task};
 use bridge_sandbox::{Error, Host, Sandbox, Sandboxes};
 
-use crate::{blocking::blocking, failures::sandbox_failure};
+use crate::{blocking::blocking, check_script, failures::sandbox_failure};
 
 /// How often a check is started, if its sandbox is killed under it.
 const CHECK_TRIES: usize = 3;
@@ -62,7 +62,11 @@ impl TaskSandboxes {
         let mut tries = 0;
         loop {
             let (line, folder) = (command.clone(), task.folder().to_owned());
-            let check = self.call(&task.id, move |sandbox| sandbox.start_check(&line, &folder, tier)).await?;
+            let check = self
+                .call(&task.id, move |sandbox| {
+                    sandbox.start_check(&check_script::script(&line), &folder, tier)
+                })
+                .await?;
             let _guard = check.guard().map_err(sandbox_failure)?;
             tries += 1;
             match blocking(move || check.wait(limit)).await {

@@ -8,13 +8,15 @@ use bridge_fs_jail::{Jail, names};
 use bridge_queue::{Changes, Input, Task};
 use bridge_workdir::{FileChange, Saved, TaskFolder, Workdirs};
 
-use crate::{blocking::blocking, failures::workdir_failure};
+use crate::{blocking::blocking, check_paths, failures::workdir_failure, task_locks::TaskLocks};
 
 const CANNOT_COMPARE: &str = "cannot tell what changed in";
 
 pub struct Snapshots {
     pub workdirs: Workdirs,
     pub jail: Arc<Jail>,
+    /// Held by whoever reads or writes a finished task's recorded changes.
+    pub locks: TaskLocks,
 }
 
 impl Snapshots {
@@ -31,8 +33,8 @@ impl Snapshots {
     /// Takes the first snapshot, or makes the worktree. A task in its own folder can run without a snapshot.
     pub async fn prepare(&self, task: &Task) -> Result<Input, Failure> {
         if task.spec.isolated {
-            let made =
-                self.on_folder(task, |folder| folder.begin_in_worktree().map(|()| folder.worktree())).await;
+            let made = self.begin(task, TaskFolder::begin_in_worktree).await;
+            let made = made.map(|()| self.workdirs.task(&task.id, &task.spec.cwd).worktree());
             let worktree = made.map_err(|error| workdir_failure(error, "cannot copy", &task.spec.cwd))?;
             return Ok(Input::FolderPrepared { changes: Changes::InWorktree, worktree: Some(worktree) });
         }
@@ -46,8 +48,31 @@ impl Snapshots {
     }
 
     async fn take(&self, task: &Task) -> Result<(), Failure> {
-        let taken = self.on_folder(task, TaskFolder::begin).await;
+        let taken = self.begin(task, TaskFolder::begin).await;
         taken.map_err(|error| workdir_failure(error, "cannot snapshot", &task.spec.cwd))
+    }
+
+    async fn begin(
+        &self,
+        task: &Task,
+        begin: fn(&TaskFolder) -> Result<(), bridge_workdir::Error>,
+    ) -> Result<(), bridge_workdir::Error> {
+        let (checks, cwd) = (task.spec.checks.clone(), task.spec.cwd.clone());
+        self.on_folder(task, move |folder| {
+            begin(folder)?;
+            if checks.is_empty() { Ok(()) } else { folder.note_files(&check_paths::named(&checks, &cwd)) }
+        })
+        .await
+    }
+
+    /// The files that the task's checks name, and that it has changed.
+    pub async fn checks_changed(&self, task: &Task) -> Vec<String> {
+        if task.spec.checks.is_empty() {
+            return Vec::new();
+        }
+        // If the folder cannot be looked at, the result says so of all its files.
+        let changed = self.on_folder(task, TaskFolder::changed_noted_files).await.unwrap_or_default();
+        changed.iter().map(|path| names::show(path).into()).collect()
     }
 
     /// Records what a task has changed by now, and lists the files.

@@ -70,7 +70,10 @@ impl Tasks {
         let state_dir = settings.state_dir.clone();
         let (store, workdirs) =
             blocking(move || (Store::open(&state_dir.join("tasks.db")), Workdirs::new(&state_dir))).await;
-        let (store, worktrees) = (store?, workdirs.worktrees());
+        let (store, worktrees, recovering) = (store?, workdirs.worktrees(), workdirs.clone());
+        for error in blocking(move || recovering.recover()).await {
+            tracing::error!(%error, "cannot take back an apply or undo that was cut short");
+        }
         let jail = Arc::new(sandboxes.jail().clone().with_worktrees(&worktrees));
         jail.folders().open_only(store.folders().await?);
         let (unfinished, watched) = (store.unfinished().await?, store.watched_sessions().await?);
@@ -82,7 +85,7 @@ impl Tasks {
         }));
         let queue = Arc::new(queue);
         let journal = Arc::new(Journal::new(store.clone(), &settings));
-        let snapshots = Arc::new(Snapshots { workdirs, jail: jail.clone() });
+        let snapshots = Arc::new(Snapshots { workdirs, jail: jail.clone(), locks: Default::default() });
         let sandboxes =
             Arc::new(TaskSandboxes { sandboxes, jail: jail.clone(), check_timeout: settings.check_timeout });
         let session_watchers =
@@ -103,6 +106,7 @@ impl Tasks {
             finisher: Finisher {
                 queue: queue.clone(),
                 journal: journal.clone(),
+                store: store.clone(),
                 history,
                 snapshots: snapshots.clone(),
                 sandboxes: sandboxes.clone(),
@@ -188,7 +192,6 @@ impl Tasks {
                 bounds: bounds.clone(),
                 snapshots: snapshots.clone(),
                 workers: workers.clone(),
-                locks: Default::default(),
             }),
             policies: Arc::new(Policies {
                 settings: settings.clone(),

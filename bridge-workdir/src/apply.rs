@@ -1,10 +1,11 @@
 //! Making a task's changes in a folder, or their reverse: all or nothing, and losing no other edit.
 //!
-//! This plans every step, merging where it must. Only a plan without conflicts goes to [`replace`]. A path that
-//! is already right is skipped, so a run that a crash cut short is finished by running it again.
+//! This plans every step, merging where it must. Only a plan without conflicts goes to [`journal`]. A path that
+//! is already right is skipped, so a run whose end was not recorded can be repeated.
 
 use std::{
     collections::HashSet,
+    ffi::OsString,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -12,10 +13,11 @@ use std::{
 use cap_std::fs::Dir;
 
 use crate::{
-    Result,
+    Result, attributes,
     changes::{Change, Changes, Side},
     git::{self, Git},
-    replace::{Step, blocking_parent, replace, version_at},
+    journal,
+    replace::{Step, blocking_parent, version_at},
     scan::{self, MAX_KEPT_BYTES},
     tree::{self, Version, is_leaf},
 };
@@ -29,6 +31,8 @@ pub enum ApplyOutcome {
         files: usize,
         /// A folder that has the files as they were just before, if any were replaced.
         saved: Option<PathBuf>,
+        /// Files that stay as they are, since their old version was too large to keep.
+        not_restored: Vec<PathBuf>,
     },
     /// Nothing was changed.
     Conflicts(Vec<Conflict>),
@@ -57,26 +61,38 @@ struct Planner<'a> {
     from: Side,
     to: Side,
     merges: tempfile::TempDir,
+    rewritten: HashSet<OsString>,
 }
 
 /// What one change calls for.
-enum Plan<'a> {
+enum Plan {
     Skip,
-    Take(Step<'a>),
+    NotRestored,
+    Take(Step),
     Conflict(&'static str),
 }
 
-/// Makes the changes in `dir`, or takes them back.
-pub fn apply(git: &Git, changes: &Changes, dir: &Dir, direction: Direction) -> Result<ApplyOutcome> {
+/// Makes the changes in `folder`, or takes them back, with a journal at the path `journal`.
+pub fn apply(
+    git: &Git,
+    changes: &Changes,
+    folder: &Path,
+    journal: &Path,
+    direction: Direction,
+) -> Result<ApplyOutcome> {
+    journal::take_back(journal)?;
+    let dir = &scan::open_folder(folder)?;
     let (from, to) = match direction {
         Direction::Apply => (Side::Before, Side::After),
         Direction::Undo => (Side::After, Side::Before),
     };
-    let planner = Planner { git, changes, dir, from, to, merges: tempfile::tempdir_in(&changes.folder)? };
-    let (mut steps, mut conflicts) = (Vec::new(), Vec::new());
+    let merges = tempfile::tempdir_in(&changes.folder)?;
+    let planner = Planner { git, changes, dir, from, to, merges, rewritten: changes.rewritten() };
+    let (mut steps, mut conflicts, mut not_restored) = (Vec::new(), Vec::new(), Vec::new());
     for change in &changes.list {
         match planner.plan(change)? {
             Plan::Skip => {}
+            Plan::NotRestored => not_restored.push(change.path.clone().into()),
             Plan::Take(step) => steps.push(step),
             Plan::Conflict(why) => conflicts.push(Conflict { path: change.path.clone().into(), why }),
         }
@@ -87,19 +103,20 @@ pub fn apply(git: &Git, changes: &Changes, dir: &Dir, direction: Direction) -> R
     }
 
     let saved = tempfile::Builder::new().prefix("replaced-").tempdir_in(&changes.folder)?.keep();
-    let any_saved = replace(dir, &steps, &saved)?;
     let files = steps.iter().filter(|step| is_leaf(&step.now) || is_leaf(&step.wanted)).count();
-    Ok(ApplyOutcome::Done { files, saved: any_saved.then_some(saved) })
+    let any_saved = journal::replace(journal, folder, steps, &saved)?;
+    Ok(ApplyOutcome::Done { files, saved: any_saved.then_some(saved), not_restored })
 }
 
-impl<'a> Planner<'a> {
-    fn plan(&self, change: &'a Change) -> Result<Plan<'a>> {
+impl Planner<'_> {
+    fn plan(&self, change: &Change) -> Result<Plan> {
         let (path, base) = (Path::new(&change.path), change.version(self.from));
         let mut step = Step {
-            path,
+            path: change.path.clone(),
             now: version_at(self.dir, path)?,
             wanted: change.version(self.to).clone(),
-            source: self.changes.copy_of(change, self.to),
+            source: self.changes.copy_of(change, self.to).into(),
+            keeps_links: self.rewritten.contains(&change.path) && attributes::has_other_names(self.dir, path),
         };
         if [base, &step.wanted, &step.now].contains(&&Version::Unreadable) {
             return Ok(Plan::Conflict("it cannot be read, or could not be"));
@@ -114,7 +131,12 @@ impl<'a> Planner<'a> {
             && fs::File::open(&step.source).and_then(|kept| tree::copy_hashing(kept, io::sink())).ok()
                 != Some(*hash)
         {
-            return Ok(Plan::Conflict("the version to restore was too large to keep, or is damaged"));
+            // One that is gone may have been moved or packed, and then the undo would remove its only copy.
+            let was_edited = matches!(base, Version::File { .. });
+            return Ok(match was_edited && !change.shown && !Path::new(&step.source).exists() {
+                true => Plan::NotRestored,
+                false => Plan::Conflict("the version to restore was too large to keep, or is damaged"),
+            });
         }
         match (base, &step.now, &step.wanted) {
             _ if step.now == *base => {}
@@ -144,7 +166,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Merges the file as it is now with `source`, and points `source` at the result.
-    fn merge(&self, change: &Change, source: &mut PathBuf) -> Result<Option<blake3::Hash>> {
+    fn merge(&self, change: &Change, source: &mut OsString) -> Result<Option<blake3::Hash>> {
         let (mut copy, merged) =
             tempfile::NamedTempFile::new_in(&self.merges)?.keep().map_err(|error| error.error)?;
         let (base, mut now) =
@@ -155,34 +177,36 @@ impl<'a> Planner<'a> {
         io::copy(&mut now, &mut copy)?;
         let mut merge = self.git.command(&self.changes.folder, ["merge-file", "--quiet", "--"])?;
         // It exits with the number of conflicts, and with 255 for a binary file.
-        if !git::run(merge.args([&merged, &base, source]), 0..=255)?.status.success() {
+        if !git::run(merge.args([&merged, &base]).arg(&source), 0..=255)?.status.success() {
             return Ok(None);
         }
-        *source = merged;
+        *source = merged.into();
         Ok(Some(tree::copy_hashing(fs::File::open(source)?, io::sink())?))
     }
 }
 
 /// Paths that cannot be written because of what is above them or, if they are folders, in them.
-fn obstacles(dir: &Dir, steps: &[Step<'_>]) -> io::Result<Vec<Conflict>> {
+fn obstacles(dir: &Dir, steps: &[Step]) -> io::Result<Vec<Conflict>> {
     let removed: HashSet<_> = steps
         .iter()
         .filter(|step| !is_leaf(&step.wanted) && step.now != Version::Absent)
-        .map(|step| step.path)
+        .map(Step::path)
         .collect();
     let mut conflicts = Vec::new();
     for step in steps.iter().filter(|step| step.wanted != Version::Absent) {
-        if blocking_parent(dir, step.path).is_some_and(|above| !removed.contains(above)) {
+        if blocking_parent(dir, step.path()).is_some_and(|above| !removed.contains(above)) {
             conflicts.push(Conflict {
-                path: step.path.into(),
+                path: step.path().into(),
                 why: "a file or link now stands where its folder was",
             });
         } else if is_leaf(&step.wanted)
             && matches!(step.now, Version::Folder { .. })
-            && !becomes_empty(dir, step.path, &removed)?
+            && !becomes_empty(dir, step.path(), &removed)?
         {
-            conflicts
-                .push(Conflict { path: step.path.into(), why: "it is now a folder with other files in it" });
+            conflicts.push(Conflict {
+                path: step.path().into(),
+                why: "it is now a folder with other files in it",
+            });
         }
     }
     Ok(conflicts)

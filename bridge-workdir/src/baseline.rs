@@ -47,16 +47,22 @@ pub fn take(caches: &Path, source: &Path, dir: &Dir, git: &Git, task: &Path) -> 
         [SNAPSHOT, PACK].into_iter().for_each(|name| _ = fs::remove_file(cache.join(name)));
     }
     let pack = File::options().write(true).create(true).truncate(false).open(cache.join(PACK))?;
-    let snapshot = scan(
-        dir,
-        source,
-        earlier.as_ref().unwrap_or(&Snapshot::default()),
-        Ignoring::AsNow(git),
-        Some(&pack),
-    )?;
-    if earlier.as_ref() != Some(&snapshot) {
-        tree::save(&cache.join(SNAPSHOT), &(&snapshot, pack.metadata()?.len()))?;
-    }
+    let start = pack.metadata()?.len();
+    let extend = || {
+        let snapshot = scan(
+            dir,
+            source,
+            earlier.as_ref().unwrap_or(&Snapshot::default()),
+            Ignoring::AsNow(git),
+            Some(&pack),
+        )?;
+        if earlier.as_ref() != Some(&snapshot) {
+            tree::save(&cache.join(SNAPSHOT), &(&snapshot, pack.metadata()?.len()))?;
+        }
+        Ok::<_, Error>(snapshot)
+    };
+    // Half a snapshot is of no use, and may be what has filled the disk.
+    let snapshot = extend().inspect_err(|_| _ = pack.set_len(start))?;
     // The snapshot is linked last, since it is the sign that the task has begun.
     [PACK, SNAPSHOT].into_iter().try_for_each(|name| fs::hard_link(cache.join(name), task.join(name)))?;
     Ok(snapshot)

@@ -4,6 +4,7 @@
 //! with `cp`.
 
 use std::{
+    collections::HashSet,
     ffi::OsString,
     fs,
     io::{self, Read},
@@ -11,7 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cap_std::fs::Dir;
+use cap_std::fs::{Dir, MetadataExt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -27,6 +28,9 @@ const MAX_DIFFED_BYTES: u64 = 8 << 20;
 /// Holds another `a` and `b`, for files that are too large or too secret for a diff.
 const UNSHOWN: &str = "unshown";
 const DISCARDED: &str = "discarded";
+const REWRITTEN: &str = "rewritten";
+/// Holds the diffs that have been asked for.
+pub const PATCHES: &str = "patches";
 
 /// One of the two versions of a changed path.
 #[derive(Clone, Copy)]
@@ -125,11 +129,11 @@ impl Changes {
     }
 
     pub fn forget(folder: &Path) {
-        let _ = fs::remove_file(folder.join(LIST));
+        [LIST, REWRITTEN].into_iter().for_each(|name| _ = fs::remove_file(folder.join(name)));
         Side::BOTH
             .map(Side::folder)
             .into_iter()
-            .chain([UNSHOWN])
+            .chain([UNSHOWN, PATCHES])
             .for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
     }
 
@@ -142,7 +146,7 @@ impl Changes {
     ) -> Result<Self> {
         Self::forget(folder);
         let mut changes = Self { folder: folder.to_owned(), list: Vec::new() };
-        let mut differences = Vec::new();
+        let (mut differences, mut rewritten) = (Vec::new(), Vec::new());
         tree::differences(
             Some(&start.snapshot.root),
             Some(&end.snapshot.root),
@@ -174,14 +178,37 @@ impl Changes {
                 continue;
             }
             let shown = may_show && before != Version::Unreadable && after != Version::Unreadable;
+            let is_same_file = |old: &tree::File| {
+                let now = end.dir.symlink_metadata(&path).ok().filter(|found| found.nlink() > 1);
+                old.stamp.zip(now).is_some_and(|(then, now)| then.inode == now.ino())
+            };
+            if new_bytes.is_some() && old.is_some_and(|old| end.is_worktree || is_same_file(old)) {
+                rewritten.push(path.as_os_str().to_owned());
+            }
             let mut change = Change { path: path.into(), before, after, shown };
             let old_bytes = old.map(|file| start.pack.read(file)).transpose()?.flatten();
             changes.store_copy(&mut change, Side::Before, old_bytes.as_deref())?;
             changes.store_copy(&mut change, Side::After, new_bytes)?;
             changes.list.push(change);
         }
+        if !rewritten.is_empty() {
+            tree::save(&folder.join(REWRITTEN), &rewritten)?;
+        }
         tree::save(&folder.join(LIST), &changes.list)?;
         Ok(changes)
+    }
+
+    /// The files whose hard links are to share the change. One that the task made a link to another is not among
+    /// them, or its undo would overwrite that other.
+    pub fn rewritten(&self) -> HashSet<OsString> {
+        tree::load(&self.folder.join(REWRITTEN)).unwrap_or_default()
+    }
+
+    /// Differs between any two outcomes of a task's files.
+    pub fn fingerprint(&self) -> Result<blake3::Hash> {
+        let files = self.list.iter().filter(|change| change.status().is_some());
+        let files: Vec<_> = files.map(|change| (&change.path, &change.after)).collect();
+        Ok(blake3::hash(&postcard::to_stdvec(&files).map_err(io::Error::other)?))
     }
 
     /// Where one side of a change is kept.

@@ -4,18 +4,17 @@ use std::{
     collections::HashMap,
     ffi::OsStr,
     fs,
-    io::{self, Read},
+    io::{self, Read, Seek},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    process::Stdio,
 };
 
 use bridge_core::text;
 use tempfile::TempDir;
 
 use crate::{
-    Error, FileChange, Result,
-    changes::{Change, Changes, Side},
+    FileChange, Result,
+    changes::{Change, Changes, PATCHES, Side},
     git::{self, Git},
 };
 
@@ -29,8 +28,48 @@ pub struct DiffPage {
     pub diff: Vec<u8>,
     /// The byte offset of the next page, if there is more.
     pub next: Option<u64>,
-    /// Changed files that the diff leaves out, for their size or their name.
+    /// Changed files that the diff leaves out, for their size or their name. The first page has them.
     pub unshown: Vec<PathBuf>,
+}
+
+/// Which diff to show.
+#[derive(Clone, Copy, Debug)]
+pub struct DiffScope<'a> {
+    /// Only what lies at or under this relative path.
+    pub path: &'a Path,
+    /// Whether binary files are spelled out for `git apply`, and not only named.
+    pub binary: bool,
+}
+
+/// The diff of the changes in `folder`, from the byte `offset` on, within a [`text::size`] of `room`.
+/// It is made once and kept, so a page costs only its own size.
+pub fn page(git: &Git, folder: &Path, scope: DiffScope<'_>, offset: u64, room: usize) -> Result<DiffPage> {
+    let name = blake3::Hasher::new()
+        .update(&[scope.binary.into()])
+        .update(scope.path.as_os_str().as_bytes())
+        .finalize();
+    let (patch, mut page) = (folder.join(PATCHES).join(&name.to_hex()[..32]), DiffPage::default());
+    if offset == 0 || !patch.exists() {
+        let changes = Changes::load(folder)?;
+        let is_within =
+            |change: &&Change| change.status().is_some() && Path::new(&change.path).starts_with(scope.path);
+        let (shown, unshown): (Vec<_>, Vec<_>) =
+            changes.list.iter().filter(is_within).partition(|change| change.shown);
+        page.unshown = unshown.iter().map(|change| change.path.clone().into()).collect();
+        if shown.is_empty() {
+            return Ok(page);
+        }
+        if !patch.exists() {
+            changes.write_patch(git, &shown, scope, &patch)?;
+        }
+    }
+    let mut file = fs::File::open(patch)?;
+    file.seek(io::SeekFrom::Start(offset.min(file.metadata()?.len())))?;
+    file.take(4 * room as u64 + 4).read_to_end(&mut page.diff)?;
+    let used = bytes_that_fit(&page.diff, room);
+    page.next = (used < page.diff.len()).then_some(offset + used as u64);
+    page.diff.truncate(used);
+    Ok(page)
 }
 
 impl Changes {
@@ -58,38 +97,17 @@ impl Changes {
         Ok(fields.as_chunks().0.iter().filter_map(entry).collect())
     }
 
-    /// The diff of what lies at or under `path`, from the byte `offset` on, within a [`text::size`] of `room`.
-    pub fn diff(&self, git: &Git, path: &Path, offset: u64, room: usize) -> Result<DiffPage> {
-        let within = self
-            .list
-            .iter()
-            .filter(|change| change.status().is_some() && Path::new(&change.path).starts_with(path));
-        let (shown, unshown): (Vec<_>, Vec<_>) = within.partition(|change| change.shown);
-        let mut page = DiffPage {
-            unshown: unshown.iter().map(|change| change.path.clone().into()).collect(),
-            ..DiffPage::default()
-        };
-        if shown.is_empty() {
-            return Ok(page);
-        }
-        // Git is never given `path`, which on one side may lead through a file or a link.
-        let part = (path != Path::new("")).then(|| self.link_subset(&shown)).transpose()?;
+    fn write_patch(&self, git: &Git, shown: &[&Change], scope: DiffScope<'_>, patch: &Path) -> Result<()> {
+        // Git is never given the path, which on one side may lead through a file or a link.
+        let part = (scope.path != Path::new("")).then(|| self.link_subset(shown)).transpose()?;
         let folder = part.as_ref().map_or(&*self.folder, TempDir::path);
-        let mut child = git_diff(git, folder, &[])?.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let mut window = Vec::new();
-        let read = child.stdout.take().map(|mut text| {
-            io::copy(&mut (&mut text).take(offset), &mut io::sink())?;
-            text.take(4 * room as u64 + 4).read_to_end(&mut window)
-        });
-        if child.wait()?.code().is_some_and(|code| code > 1) {
-            return Err(Error::Git("it cannot diff the kept files".into()));
-        }
-        read.transpose()?;
-        let used = bytes_that_fit(&window, room);
-        page.next = (used < window.len()).then_some(offset + used as u64);
-        window.truncate(used);
-        page.diff = window;
-        Ok(page)
+        fs::create_dir_all(self.folder.join(PATCHES))?;
+        let draft = tempfile::NamedTempFile::new_in(self.folder.join(PATCHES))?;
+        let options: &[_] = if scope.binary { &["--binary"] } else { &[] };
+        git::run(git_diff(git, folder, options)?.stdout(draft.reopen()?), 0..=1)?;
+        // A patch that a power cut had left short would pass for whole.
+        draft.as_file().sync_data()?;
+        Ok(draft.persist(patch).map(drop).map_err(|error| error.error)?)
     }
 
     /// Another `a` and `b`, with only these changes.

@@ -1,12 +1,15 @@
 #![doc = include_str!("../README.md")]
 
 mod apply;
+mod attributes;
 mod baseline;
 mod changes;
 mod commits;
 mod diff;
 mod error;
 mod git;
+mod journal;
+mod named_files;
 mod remove;
 mod replace;
 mod repo;
@@ -19,7 +22,7 @@ mod worktree;
 
 pub use apply::{ApplyOutcome, Conflict};
 pub use changes::{FileChange, FileStatus};
-pub use diff::DiffPage;
+pub use diff::{DiffPage, DiffScope};
 pub use error::Error;
 use error::Result;
 pub use task::{Saved, TaskFolder, Workdirs};

@@ -1,57 +1,51 @@
-//! Replacing paths in a folder: all of them or none, and none before its saved copy is on the disk.
+//! Replacing paths in a folder, none before its saved copy is on the disk.
 
 use std::{
     collections::HashSet,
+    ffi::OsString,
     fs, io,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
 use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    scan,
+    attributes, scan,
     sync_batch::SyncBatch,
     tree::{self, Version, is_leaf},
 };
 
 const OWNER_WRITES: u32 = 0o200;
 
-pub struct Step<'a> {
-    pub path: &'a Path,
+/// The order of its fields is part of the journal's format.
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    pub path: OsString,
     pub now: Version,
     pub wanted: Version,
     /// Where the wanted bytes are.
-    pub source: PathBuf,
+    pub source: OsString,
+    /// Whether it is written in place, so that its hard links get the wanted bytes too.
+    pub keeps_links: bool,
 }
 
-impl Step<'_> {
-    /// Where the wanted version waits. The name is the same on each run, so one clears up after a crash.
-    fn draft(&self) -> PathBuf {
-        let hash = blake3::hash(self.path.as_os_str().as_encoded_bytes());
-        self.path.with_file_name(format!(".{}.tmp", &hash.to_hex()[..16]))
+impl Step {
+    pub fn path(&self) -> &Path {
+        self.path.as_ref()
     }
-}
 
-/// Takes the steps, each folder's ahead of those in it. Returns whether anything went to the empty folder `saved`.
-pub fn replace(dir: &Dir, steps: &[Step<'_>], saved: &Path) -> io::Result<bool> {
-    let any_saved = save(dir, steps, saved)?;
-    perform(dir, steps).inspect_err(|_| {
-        let back = steps.iter().map(|step| Step {
-            path: step.path,
-            now: step.wanted.clone(),
-            wanted: step.now.clone(),
-            source: saved.join(step.path),
-        });
-        let started = back.filter(|step| {
-            // A folder that has been made may not have its mode yet.
-            version_at(dir, step.path).is_ok_and(|found| {
-                found == step.now || found == Version::Absent || !(is_leaf(&found) || is_leaf(&step.now))
-            })
-        });
-        let _ = perform(dir, &started.collect::<Vec<_>>());
-    })?;
-    Ok(any_saved)
+    /// Where the wanted version waits. The name is the same on each run, so one clears up after a crash.
+    pub fn draft(&self) -> PathBuf {
+        let hash = blake3::hash(self.path.as_encoded_bytes());
+        self.path().with_file_name(format!(".{}.tmp", &hash.to_hex()[..16]))
+    }
+
+    fn needs_draft(&self) -> bool {
+        is_leaf(&self.wanted) && !(self.keeps_links && self.now != Version::Absent)
+    }
 }
 
 /// What is at `path`. Nothing is under a file or a link.
@@ -87,19 +81,19 @@ pub fn blocking_parent<'a>(dir: &Dir, path: &'a Path) -> Option<&'a Path> {
 }
 
 /// Copies what the steps replace into `saved`, safely on disk. Returns whether there was anything.
-fn save(dir: &Dir, steps: &[Step<'_>], saved: &Path) -> io::Result<bool> {
+pub fn save(dir: &Dir, steps: &[Step], saved: &Path) -> io::Result<bool> {
     let (mut sync_batch, mut folders) = (SyncBatch::default(), HashSet::new());
     for step in steps.iter().filter(|step| is_leaf(&step.now)) {
-        let copy = saved.join(step.path);
+        let copy = saved.join(step.path());
         fs::create_dir_all(copy.parent().unwrap_or(saved))?;
         // A copy is found again only if the names that lead to it are on the disk too.
-        folders.extend(step.path.ancestors().skip(1).chain([Path::new("..")]));
+        folders.extend(step.path().ancestors().skip(1).chain([Path::new("..")]));
         match &step.now {
             Version::Link(target) => symlink(target, copy)?,
             Version::File { hash, .. } => {
                 let file = fs::File::create_new(copy)?;
-                if tree::copy_hashing(scan::open(dir, step.path)?, &file)? != *hash {
-                    return Err(changed_meanwhile(step.path));
+                if tree::copy_hashing(scan::open(dir, step.path())?, &file)? != *hash {
+                    return Err(changed_meanwhile(step.path()));
                 }
                 sync_batch.add(file)?;
             }
@@ -128,73 +122,127 @@ fn set_folder_mode(dir: &Dir, path: &Path, mode: u32) -> io::Result<()> {
     })
 }
 
-/// Takes the steps. The read-only folders that they are in, such as a module cache, are writable meanwhile.
-fn perform(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
-    let parents: HashSet<_> = steps.iter().filter_map(|step| step.path.parent()).collect();
-    let read_only: Vec<_> = parents
+/// The read-only folders that the steps write in, such as a module cache, with their modes.
+pub fn read_only_folders(dir: &Dir, steps: &[Step]) -> Vec<(OsString, u32)> {
+    let parents: HashSet<_> = steps.iter().filter_map(|step| step.path().parent()).collect();
+    parents
         .into_iter()
-        .filter_map(|parent| parent.ancestors().find_map(|path| Some((path, folder_mode(dir, path)?))))
+        .filter_map(|parent| parent.ancestors().find_map(|path| Some((path.into(), folder_mode(dir, path)?))))
         .filter(|(_, mode)| mode & OWNER_WRITES == 0)
-        .collect();
+        .collect()
+}
+
+pub fn set_folder_modes(dir: &Dir, folders: &[(OsString, u32)]) {
+    folders.iter().for_each(|(path, mode)| _ = set_folder_mode(dir, path.as_ref(), *mode));
+}
+
+/// Takes the steps. The read-only folders that they are in are writable meanwhile.
+pub fn perform(dir: &Dir, steps: &[Step]) -> io::Result<()> {
+    let read_only = read_only_folders(dir, steps);
     for (path, mode) in &read_only {
-        let _ = set_folder_mode(dir, path, mode | OWNER_WRITES);
+        let _ = set_folder_mode(dir, path.as_ref(), mode | OWNER_WRITES);
     }
     let written = write(dir, steps);
-    for (path, mode) in &read_only {
-        let _ = set_folder_mode(dir, path, *mode);
-    }
+    set_folder_modes(dir, &read_only);
     written?;
     // Modes are set last, since a folder's mode may forbid writing in it.
     steps.iter().rev().try_for_each(|step| match step.wanted {
-        Version::Folder { mode } => set_folder_mode(dir, step.path, mode),
+        Version::Folder { mode } => set_folder_mode(dir, step.path(), mode),
         _ => Ok(()),
     })
 }
 
 /// Removes from the inside out, then drafts from the outside in, then puts each draft in its place.
-fn write(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
+fn write(dir: &Dir, steps: &[Step]) -> io::Result<()> {
     let is_folder = |version: &Version| matches!(version, Version::Folder { .. });
     // Each path is checked once more, so that only an edit within microseconds could be replaced unsaved.
-    let unchanged = |step: &Step<'_>| match version_at(dir, step.path)? {
+    let unchanged = |step: &Step| match version_at(dir, step.path())? {
         found if found == step.now || found == Version::Absent => Ok(found != Version::Absent),
-        _ => Err(changed_meanwhile(step.path)),
+        _ => Err(changed_meanwhile(step.path())),
     };
     for step in steps.iter().rev() {
-        if is_folder(&step.now) && !is_folder(&step.wanted) && folder_mode(dir, step.path).is_some() {
+        if is_folder(&step.now) && !is_folder(&step.wanted) && folder_mode(dir, step.path()).is_some() {
             // One that holds ignored or newer files stays.
-            let _ = dir.remove_dir(step.path);
+            let _ = dir.remove_dir(step.path());
         } else if is_leaf(&step.now) && !is_leaf(&step.wanted) && unchanged(step)? {
-            dir.remove_file(step.path)?;
+            dir.remove_file(step.path())?;
         }
     }
-    let drafted = || steps.iter().filter(|step| is_leaf(&step.wanted));
-    let put_in_place = |step| unchanged(step).and_then(|_| dir.rename(step.draft(), dir, step.path));
+    let put_in_place = |step: &Step| match step.wanted {
+        _ if step.needs_draft() => unchanged(step).and_then(|_| dir.rename(step.draft(), dir, step.path())),
+        // It may be another name of a file that has just been written.
+        Version::File { mode, .. } if version_at(dir, step.path())? != step.wanted => {
+            unchanged(step).and_then(|_| overwrite(dir, step, mode))
+        }
+        _ => Ok(()),
+    };
     write_drafts(dir, steps)
-        .and_then(|()| drafted().try_for_each(put_in_place))
-        .inspect_err(|_| drafted().for_each(|step| _ = dir.remove_file(step.draft())))
+        .and_then(|()| steps.iter().try_for_each(put_in_place))
+        .inspect_err(|_| steps.iter().for_each(|step| _ = dir.remove_file(step.draft())))?;
+    sync_folders(dir, steps)
 }
 
 /// Makes the wanted folders, and a draft of each wanted file and link, safely on disk.
-fn write_drafts(dir: &Dir, steps: &[Step<'_>]) -> io::Result<()> {
+fn write_drafts(dir: &Dir, steps: &[Step]) -> io::Result<()> {
     let mut sync_batch = SyncBatch::default();
     for step in steps {
-        let draft = step.draft();
-        if is_leaf(&step.wanted) {
-            dir.create_dir_all(Path::new(".").join(step.path.parent().unwrap_or(step.path)))?;
+        let (path, draft) = (step.path(), step.draft());
+        if step.needs_draft() {
+            make_folder(dir, path.parent().unwrap_or(path))?;
             let _ = dir.remove_file(&draft);
         }
         match &step.wanted {
-            Version::Folder { .. } => dir.create_dir_all(step.path)?,
-            Version::Link(target) => dir.symlink_contents(target, draft)?,
-            Version::File { mode, .. } => {
-                let mut file =
-                    dir.open_with(draft, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
-                io::copy(&mut fs::File::open(&step.source)?, &mut file)?;
-                file.set_permissions(Permissions::from_mode(*mode))?;
-                sync_batch.add(file.into_std())?;
+            Version::Folder { .. } => make_folder(dir, path)?,
+            Version::Link(target) => {
+                dir.symlink_contents(target, &draft)?;
+                attributes::inherit_owner(dir, &draft, Some(path))?;
             }
-            Version::Absent | Version::Unreadable => {}
+            Version::File { mode, .. } if step.needs_draft() => {
+                let options = OpenOptions::new().write(true).create_new(true).mode(0o600).clone();
+                let mut file = dir.open_with(&draft, &options)?.into_std();
+                attributes::inherit_owner(dir, &draft, Some(path))?;
+                attributes::copy_extended(dir, path, &file);
+                io::copy(&mut fs::File::open(&step.source)?, &mut file)?;
+                rustix::fs::fchmod(&file, (*mode).into())?;
+                sync_batch.add(file)?;
+            }
+            _ => {}
         }
+    }
+    sync_batch.sync()
+}
+
+/// Makes a folder and those above it, each with the owner of the one that it is in.
+fn make_folder(dir: &Dir, path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !dir.is_dir(path)) else { return Ok(()) };
+    make_folder(dir, parent)?;
+    dir.create_dir(path)?;
+    attributes::inherit_owner(dir, path, None)
+}
+
+fn overwrite(dir: &Dir, step: &Step, mode: u32) -> io::Result<()> {
+    let old = scan::open(dir, step.path())?;
+    // Only its owner may set a mode, even the one that it has.
+    let set_mode = |mode| match old.metadata()?.mode() & 0o777 == mode {
+        true => Ok(()),
+        false => old.set_permissions(Permissions::from_mode(mode)),
+    };
+    set_mode(mode | OWNER_WRITES)?;
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+    let mut file =
+        dir.open_with(step.path(), OpenOptions::new().write(true).truncate(true).custom_flags(flags))?;
+    io::copy(&mut fs::File::open(&step.source)?, &mut file)?;
+    set_mode(mode)?;
+    file.sync_all()
+}
+
+/// The new names must be on the disk before the journal goes.
+fn sync_folders(dir: &Dir, steps: &[Step]) -> io::Result<()> {
+    let parents: HashSet<_> = steps.iter().filter_map(|step| step.path().parent()).collect();
+    let mut sync_batch = SyncBatch::default();
+    for folder in parents.into_iter().filter_map(|parent| scan::open(dir, &Path::new(".").join(parent)).ok())
+    {
+        sync_batch.add(folder.into_std())?;
     }
     sync_batch.sync()
 }

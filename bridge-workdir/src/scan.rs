@@ -231,6 +231,14 @@ fn collect_unread<'a>(tree: &'a mut Tree, path: &Path, unread: &mut Vec<(PathBuf
     }
 }
 
+/// This process is not confined, so it goes into a task's folder only through a handle that cannot lead out.
+pub fn open_folder(folder: &Path) -> Result<Dir> {
+    if folder.canonicalize()? != folder {
+        return Err(io::Error::other("it now leads elsewhere").into());
+    }
+    Ok(Dir::open_ambient_dir(folder, cap_std::ambient_authority())?)
+}
+
 /// Opens a file for reading. If something else has taken its place, this neither follows nor blocks.
 pub fn open(dir: &Dir, path: &Path) -> io::Result<cap_std::fs::File> {
     dir.open_with(

@@ -7,20 +7,24 @@ use std::{
 };
 
 use bridge_core::TaskId;
-use cap_std::{ambient_authority, fs::Dir};
+use cap_std::fs::Dir;
 
 use crate::{
-    ApplyOutcome, DiffPage, Error, FileChange, Result,
+    ApplyOutcome, DiffPage, DiffScope, Error, FileChange, Result,
     apply::{Direction, apply},
     baseline,
     changes::{After, Before, Change, Changes},
-    commits,
+    commits, diff,
     git::Git,
+    journal, named_files,
     remove::remove,
-    scan::{Ignoring, scan},
-    tree::Version,
+    scan::{Ignoring, open_folder, scan},
+    tree::{self, Version},
     worktree,
 };
+
+/// Has the fingerprint of the changes on which a task's checks passed.
+const CHECKED: &str = "checked";
 
 /// Snapshots and worktrees under one state folder.
 #[derive(Clone, Debug)]
@@ -37,6 +41,8 @@ pub struct TaskFolder {
     /// Its snapshot, and later its changes.
     record: PathBuf,
     worktree_parent: PathBuf,
+    /// Exists only while an apply or undo writes.
+    journal: PathBuf,
 }
 
 /// Where the work of a discarded worktree is.
@@ -63,14 +69,27 @@ impl Workdirs {
     pub fn task(&self, id: &TaskId, source: &Path) -> TaskFolder {
         let (record, worktree_parent) =
             (self.records().join(id.as_str()), self.worktrees().join(id.as_str()));
-        TaskFolder { workdirs: self.clone(), source: source.to_owned(), record, worktree_parent }
+        let journal = self.journals().join(id.as_str());
+        TaskFolder { workdirs: self.clone(), source: source.to_owned(), record, worktree_parent, journal }
     }
 
     /// Deletes all that is kept for these tasks.
     pub fn forget(&self, ids: &[TaskId]) {
         let folders =
             ids.iter().flat_map(|id| [self.records(), self.worktrees()].map(|kind| kind.join(id.as_str())));
+        ids.iter().for_each(|id| _ = fs::remove_file(self.journals().join(id.as_str())));
         folders.for_each(|folder| remove(&folder));
+    }
+
+    /// Takes back each apply and undo that a crash has cut short. Call it before any task works.
+    /// Returns the errors; such a task's next apply or undo tries again.
+    pub fn recover(&self) -> Vec<Error> {
+        let journals = fs::read_dir(self.journals()).into_iter().flatten().flatten();
+        journals.filter_map(|journal| journal::take_back(&journal.path()).err()).collect()
+    }
+
+    fn journals(&self) -> PathBuf {
+        self.state.join("snapshots/journals")
     }
 
     fn records(&self) -> PathBuf {
@@ -80,14 +99,6 @@ impl Workdirs {
     fn caches(&self) -> PathBuf {
         self.state.join("snapshots/folders")
     }
-}
-
-/// This process is not confined, so it goes into a task's folder only through a handle that cannot lead out.
-fn open(folder: &Path) -> Result<Dir> {
-    if folder.canonicalize()? != folder {
-        return Err(std::io::Error::other("it now leads elsewhere").into());
-    }
-    Ok(Dir::open_ambient_dir(folder, ambient_authority())?)
 }
 
 impl TaskFolder {
@@ -130,6 +141,27 @@ impl TaskFolder {
         self.record_changes(is_secret).map(drop)
     }
 
+    /// Notes what is at these relative paths, ignored or not. Call it right after the task begins.
+    pub fn note_files(&self, paths: &[PathBuf]) -> Result<()> {
+        named_files::note(&self.record, &self.open_workplace()?, paths)
+    }
+
+    /// The noted files that have changed since.
+    pub fn changed_noted_files(&self) -> Result<Vec<PathBuf>> {
+        named_files::changed(&self.record, &self.open_workplace()?)
+    }
+
+    /// Notes that the recorded changes have passed the task's checks.
+    pub fn mark_checked(&self) -> Result<()> {
+        tree::save(&self.record.join(CHECKED), &Changes::load(&self.record)?.fingerprint()?)
+    }
+
+    /// Whether the recorded changes are those that were marked last; `None` if none were.
+    pub fn is_as_checked(&self) -> Result<Option<bool>> {
+        let (mark, now) = (self.record.join(CHECKED), Changes::load(&self.record)?.fingerprint()?);
+        Ok(mark.try_exists()?.then(|| tree::load::<blake3::Hash>(&mark).is_ok_and(|checked| checked == now)))
+    }
+
     /// Whether git has stored anything new in the worktree, such as a commit or a stash. No list of files shows that.
     pub fn has_commits(&self) -> bool {
         !commits::git_dirs_with_work(&self.record, &self.worktree()).is_empty()
@@ -140,7 +172,7 @@ impl TaskFolder {
     pub fn release_but_commits(&self) -> Option<PathBuf> {
         let (copy, kept) = (self.worktree(), self.record.join("commits"));
         let git_dirs = commits::git_dirs_with_work(&self.record, &copy);
-        let keep = || Ok::<_, Error>(commits::keep(&git_dirs, &open(&copy)?, &kept)?);
+        let keep = || Ok::<_, Error>(commits::keep(&git_dirs, &open_folder(&copy)?, &kept)?);
         if !git_dirs.is_empty() && keep().is_err() {
             return Some(copy);
         }
@@ -151,7 +183,7 @@ impl TaskFolder {
     /// Ends the measuring: removes the snapshot and the worktree, and keeps the recorded changes.
     pub fn release(&self) {
         // The snapshot goes first, or after a crash the source could be compared in place of the worktree.
-        [baseline::SNAPSHOT, baseline::PACK, commits::INITIAL_OBJECTS]
+        [baseline::SNAPSHOT, baseline::PACK, commits::INITIAL_OBJECTS, named_files::NAMED]
             .into_iter()
             .for_each(|name| _ = fs::remove_file(self.record.join(name)));
         self.remove_worktree();
@@ -178,20 +210,25 @@ impl TaskFolder {
             .cloned()
     }
 
-    /// The recorded changes at or under the relative `path`, from the byte `offset` on, within a
-    /// [size](bridge_core::text::size) of `room`.
-    pub fn diff(&self, path: &Path, offset: u64, room: usize) -> Result<DiffPage> {
-        Changes::load(&self.record)?.diff(&self.workdirs.git, path, offset, room)
+    /// The diff of the recorded changes from the byte `offset` on, within a [size](bridge_core::text::size) of `room`.
+    pub fn diff(&self, scope: DiffScope<'_>, offset: u64, room: usize) -> Result<DiffPage> {
+        diff::page(&self.workdirs.git, &self.record, scope, offset, room)
     }
 
     /// Makes the recorded changes in the source folder.
     pub fn apply(&self) -> Result<ApplyOutcome> {
-        apply(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, Direction::Apply)
+        apply(
+            &self.workdirs.git,
+            &Changes::load(&self.record)?,
+            &self.source,
+            &self.journal,
+            Direction::Apply,
+        )
     }
 
     /// Takes the recorded changes back out of the source folder.
     pub fn undo(&self) -> Result<ApplyOutcome> {
-        apply(&self.workdirs.git, &Changes::load(&self.record)?, &open(&self.source)?, Direction::Undo)
+        apply(&self.workdirs.git, &Changes::load(&self.record)?, &self.source, &self.journal, Direction::Undo)
     }
 
     /// Saves what a worktree has by now, ahead of its discarding.
@@ -213,21 +250,34 @@ impl TaskFolder {
     }
 
     fn record_changes(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Changes> {
-        let is_worktree = self.record.join(commits::INITIAL_OBJECTS).try_exists()?;
+        let is_worktree = self.is_in_worktree()?;
         if is_worktree && !self.worktree().try_exists()? {
             return Changes::load(&self.record).map_err(|_| Error::WorktreeGone);
         }
         let (before, pack) = baseline::linked(&self.record)?;
-        let dir = open(&if is_worktree { self.worktree() } else { self.source.clone() })?;
+        let dir = self.open_workplace()?;
         let after = scan(&dir, &self.source, &before, Ignoring::AsEarlier, None)?;
         let start = Before { snapshot: &before, pack: &pack };
         let end = After { snapshot: &after, dir: &dir, is_worktree };
         let changes = Changes::record(&self.record, start, end, |path| is_secret(&self.source.join(path)));
-        changes.inspect_err(|error| self.drop_cache_if_damaged(error))
+        changes.inspect_err(|error| {
+            // What was copied so far may be what has filled the disk.
+            Changes::forget(&self.record);
+            self.drop_cache_if_damaged(error);
+        })
+    }
+
+    fn is_in_worktree(&self) -> Result<bool> {
+        Ok(self.record.join(commits::INITIAL_OBJECTS).try_exists()?)
+    }
+
+    /// The folder that the agent writes in.
+    fn open_workplace(&self) -> Result<Dir> {
+        open_folder(&if self.is_in_worktree()? { self.worktree() } else { self.source.clone() })
     }
 
     fn snapshot(&self) -> Result<Dir> {
-        let source = open(&self.source)?;
+        let source = open_folder(&self.source)?;
         remove(&self.record);
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.record)?;
         baseline::take(&self.workdirs.caches(), &self.source, &source, &self.workdirs.git, &self.record)?;

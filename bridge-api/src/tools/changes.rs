@@ -17,6 +17,9 @@ pub struct TaskDiff {
     /// Only this file or folder.
     pub path: Option<String>,
     pub offset: Option<u64>,
+    /// Include binary files, for git apply.
+    #[serde(default)]
+    pub binary: bool,
 }
 
 /// A stretch of a diff. Offsets count bytes.
@@ -50,6 +53,9 @@ pub struct Patch {
 #[serde(rename_all = "camelCase")]
 pub struct TaskApply {
     pub task_id: TaskId,
+    /// Even if its checks have not passed.
+    #[serde(default)]
+    pub force: bool,
 }
 
 /// Takes a task's changes back, or discards its worktree.
@@ -75,6 +81,9 @@ pub struct ChangeReply {
     pub discarded: bool,
     /// How many files were written or removed.
     pub files: Option<usize>,
+    /// The first files that an undo left as they are, since their old version was too large to keep.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_restored: Vec<String>,
     /// A folder with all that was replaced or discarded.
     pub saved_to: Option<PathBuf>,
     /// Where the worktree's `.git` now is, if the agent stored anything in it.

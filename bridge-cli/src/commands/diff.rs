@@ -1,6 +1,9 @@
 //! `diff`: what one task changed.
 
-use std::process::ExitCode;
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
 
 use bridge_api::tools::{Patch, TaskDiff};
 
@@ -22,8 +25,11 @@ pub struct Args {
 
 pub async fn execute(Args { task_id, path }: Args, config: &Config, output: Output) -> CommandResult {
     let client = Client::starting(config).await?;
-    let page =
-        |offset| client.call(TaskDiff { task_id: task_id.as_str().into(), path: path.clone(), offset });
+    // What is piped may go to `git apply`.
+    let binary = !output.json && !io::stdout().is_terminal();
+    let page = |offset| {
+        client.call(TaskDiff { task_id: task_id.as_str().into(), path: path.clone(), offset, binary })
+    };
     let first = page(None).await?;
     let (mut patch, mut next) = (first.patch, first.next_offset);
     while next.is_some() {
@@ -41,12 +47,9 @@ pub async fn execute(Args { task_id, path }: Args, config: &Config, output: Outp
 }
 
 fn warn_if_incomplete(patch: &Patch) {
-    // A line of a file starts with a sign or a space, so only git's own words match.
-    let binary = patch.diff.lines().filter(|line| line.starts_with("Binary files "));
-    let missing = patch.not_shown.iter().map(String::as_str).chain(binary);
-    let missing: String = missing.map(|line| format!("\n  {}", escape::one_line(line))).collect();
-    if !missing.is_empty() {
-        let why = patch.note.as_deref().unwrap_or("git apply refuses a patch that names a binary file");
+    if let Some(why) = &patch.note {
+        let missing: String =
+            patch.not_shown.iter().map(|path| format!("\n  {}", escape::one_line(path))).collect();
         output::note(&format!("This patch is incomplete: {why}.{missing}"));
     }
 }

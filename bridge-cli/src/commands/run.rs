@@ -104,7 +104,7 @@ impl Args {
             caller_path: None,
             model: self.model,
             fresh: self.fresh,
-            checks: self.checks,
+            checks: Some(self.checks).filter(|checks| !checks.is_empty()),
             max_repairs: self.max_repairs,
             isolation: self.worktree.then_some(Isolation::Worktree),
             after: self.after.into_iter().map(Into::into).collect(),

@@ -37,7 +37,11 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
 async fn task_diff(bridge: Arc<Bridge>, request: TaskDiff) -> Result<DiffPage, Failure> {
     let (path, offset) = (request.path.as_deref().map(names::parse), request.offset.unwrap_or(0));
     // The text is escaped once in the reply and once more by the client.
-    let page = bridge.tasks.changes.diff(&request.task_id, path.as_deref(), offset, ROWS_SIZE / 2).await?;
+    let page = bridge
+        .tasks
+        .changes
+        .diff(&request.task_id, path.as_deref(), request.binary, offset, ROWS_SIZE / 2)
+        .await?;
     let diff = names::show(OsStr::from_bytes(&page.diff).as_ref()).into_owned();
     let mut patch = Patch { diff, note: None, not_shown: Vec::new() };
     if offset == 0 && !page.unshown.is_empty() {
@@ -49,9 +53,12 @@ async fn task_diff(bridge: Arc<Bridge>, request: TaskDiff) -> Result<DiffPage, F
     Ok(DiffPage { offset, truncated: page.next.is_some(), next_offset: page.next, patch })
 }
 
-async fn task_apply(bridge: Arc<Bridge>, TaskApply { task_id }: TaskApply) -> Result<ChangeReply, Failure> {
+async fn task_apply(
+    bridge: Arc<Bridge>,
+    TaskApply { task_id, force }: TaskApply,
+) -> Result<ChangeReply, Failure> {
     let note = "Ignored files and commits are not brought over.";
-    Ok(change_reply(&task_id, bridge.tasks.changes.apply(&task_id).await?, note))
+    Ok(change_reply(&task_id, bridge.tasks.changes.apply(&task_id, force).await?, note))
 }
 
 async fn task_undo(bridge: Arc<Bridge>, TaskUndo { task_id }: TaskUndo) -> Result<ChangeReply, Failure> {
@@ -73,8 +80,16 @@ fn change_reply(id: &TaskId, moved: ChangeOutcome, note: &str) -> ChangeReply {
             };
             ChangeReply { discarded: true, saved_to, commits_saved_to: commits, ..done(note) }
         }
-        ChangeOutcome::Files { outcome: ApplyOutcome::Done { files, saved }, commits } => {
-            ChangeReply { files: Some(files), saved_to: saved, commits_saved_to: commits, ..done(note) }
+        ChangeOutcome::Files { outcome: ApplyOutcome::Done { files, saved, not_restored }, commits } => {
+            let not_restored =
+                not_restored.iter().take(LISTED_PATHS).map(|path| names::show(path).into()).collect();
+            ChangeReply {
+                files: Some(files),
+                not_restored,
+                saved_to: saved,
+                commits_saved_to: commits,
+                ..done(note)
+            }
         }
         ChangeOutcome::Files { outcome: ApplyOutcome::Conflicts(all), .. } => {
             let why = format_args!("{} paths conflict, so nothing was changed", all.len());

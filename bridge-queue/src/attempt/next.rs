@@ -168,6 +168,9 @@ impl Decider<'_> {
         if let Some(step) = self.list_jobs() {
             return Some(step);
         }
+        if self.awaits_long_command() {
+            return self.steer().or_else(|| Some(self.wait(None)));
+        }
         // A command that has only just ended would look lost.
         let listed_at = self.attempt.connection.listed.jobs_at.unwrap_or(self.attempt.connection.idle_since);
         if self.awaits_lost_work() { self.wait_until(listed_at + CALM) } else { None }
@@ -292,6 +295,16 @@ impl Decider<'_> {
             Message::Task
         };
         Some(self.send(message, RESUME_MARK))
+    }
+
+    /// Whether the agent has ended its turn to wait for a command. If it says that it has finished, it does not wait,
+    /// and the command is a server that it started in the foreground.
+    fn awaits_long_command(&self) -> bool {
+        let Attempt { turns, jobs, .. } = &*self.attempt;
+        turns.last_end == Some(TurnEnd::Completed)
+            && !turns.is_taken_over()
+            && turns.summary.finished != Some(true)
+            && jobs.iter().any(|job| turns.background.foreground_jobs.contains(&job.id))
     }
 
     /// Whether a quiet agent still waits for sub-agents or commands that ended with an earlier Harness.

@@ -13,6 +13,9 @@ pub struct BackgroundWork {
     pub ever_started: bool,
     /// The commands that have not ended.
     pub open_jobs: HashSet<String>,
+    /// Those of them that the agent did not ask to run in the background. Harness makes a job of a command that
+    /// takes long, and the agent may end its turn to wait for it.
+    pub foreground_jobs: HashSet<String>,
     /// Sub-agents that were set to work, and of whose end the agent has not heard.
     pub awaited_subagents: HashSet<SessionId>,
     /// How the agent's goal stands, if it has set one and not completed it.
@@ -21,13 +24,23 @@ pub struct BackgroundWork {
     pub scheduled: bool,
     /// What each unfinished call starts if it succeeds.
     starting: HashMap<String, Starts>,
+    /// The unfinished calls that ask for the background, and whose job has yet to start.
+    background_calls: Vec<String>,
 }
 
 impl BackgroundWork {
     pub fn push(&mut self, event: &EventKind) {
         match event {
-            EventKind::JobStarted { job_id } => _ = self.open_jobs.insert(job_id.clone()),
-            EventKind::JobSettled { job_id } => _ = self.open_jobs.remove(job_id),
+            EventKind::JobStarted { job_id } => {
+                self.open_jobs.insert(job_id.clone());
+                if self.background_calls.pop().is_none() {
+                    self.foreground_jobs.insert(job_id.clone());
+                }
+            }
+            EventKind::JobSettled { job_id } => {
+                self.open_jobs.remove(job_id);
+                self.foreground_jobs.remove(job_id);
+            }
             // Every command is a job. Only one that outlasts its step is in the background.
             EventKind::StepEnd(_) => self.ever_started |= !self.open_jobs.is_empty(),
             EventKind::SubagentStarted { child, background: true } => {
@@ -43,12 +56,16 @@ impl BackgroundWork {
             }
             EventKind::ToolCall { call_id, name, arguments }
             | EventKind::NestedCall { call_id, name, arguments } => {
+                if tool_call::runs_in_background(arguments) {
+                    self.background_calls.push(call_id.clone());
+                }
                 if let Some(starts) = tool_call::starts(name, arguments) {
                     self.starting.insert(call_id.clone(), starts);
                 }
             }
             EventKind::ToolResult { call_id, is_error, .. }
             | EventKind::NestedResult { call_id, is_error, .. } => {
+                self.background_calls.retain(|call| call != call_id);
                 if let Some(starts) = self.starting.remove(call_id)
                     && !is_error
                 {
@@ -63,6 +80,7 @@ impl BackgroundWork {
     pub fn forget_processes(&mut self) {
         self.awaited_subagents.clear();
         self.open_jobs.clear();
+        self.foreground_jobs.clear();
     }
 
     fn start(&mut self, starts: Starts) {

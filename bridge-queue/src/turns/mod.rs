@@ -7,7 +7,7 @@ mod approvals;
 mod background;
 mod summary;
 
-use std::{collections::HashSet, ops::Range};
+use std::{collections::HashSet, mem, ops::Range};
 
 use bridge_api::AgentSummary;
 use bridge_core::{Digest, Event, EventKind, Figures, InboxItem, InboxQueue, Source, TaskId, TurnEnd};
@@ -44,6 +44,8 @@ pub struct Turns {
     pub used_by_others: bool,
     pub background: BackgroundWork,
     pub approvals: Approvals,
+    /// What the agent had answered before each repair.
+    before_repairs: Vec<EarlierAnswer>,
     ownership: Ownership,
     /// Whether the open turn has held a message of the task or of the model, after which a prompt by someone else
     /// only joins it.
@@ -56,6 +58,12 @@ enum Ownership {
     NotYet,
     Ours,
     TakenOver,
+}
+
+#[derive(Debug)]
+struct EarlierAnswer {
+    text: String,
+    changes: String,
 }
 
 /// An inbox item and its present place. Items from before the task are not known, and need not be.
@@ -83,10 +91,23 @@ impl Turns {
             used_by_others: false,
             background: BackgroundWork::default(),
             approvals: Approvals::default(),
+            before_repairs: Vec::new(),
             ownership: Ownership::NotYet,
             turn_has_owner: false,
             inbox: Vec::new(),
         }
+    }
+
+    /// The agent's answer, and then that of each repair.
+    pub fn whole_answer(&self) -> String {
+        let earlier = self.before_repairs.iter().map(|answer| &answer.text);
+        join(earlier.chain([&self.digest.text]), "\n\n[After a failed check]\n\n")
+    }
+
+    /// The agent's last summary, with the changes that it named before each repair too.
+    pub fn whole_summary(&self) -> AgentSummary {
+        let earlier = self.before_repairs.iter().map(|answer| &answer.changes);
+        AgentSummary { changes: join(earlier.chain([&self.summary.changes]), "\n"), ..self.summary.clone() }
     }
 
     /// The id for the task's next message.
@@ -167,9 +188,21 @@ impl Turns {
                     self.interruptions += 1;
                 }
                 self.last_end = Some(reason.clone());
-                if let Some(summary) = summary::find(&self.digest.text) {
+            }
+            // What it said before a later turn no longer tells whether it has finished.
+            EventKind::TurnStart { .. } => self.summary.finished = None,
+            EventKind::AssistantMessage { text, .. } => {
+                if let Some(summary) = summary::find(text) {
                     self.summary = summary;
                 }
+            }
+            EventKind::UserMessage { source: Source { request_id: Some(id), .. }, .. }
+                if id.ends_with(REPAIR_MARK) =>
+            {
+                self.before_repairs.push(EarlierAnswer {
+                    text: mem::take(&mut self.digest.text),
+                    changes: mem::take(&mut self.summary.changes),
+                });
             }
             EventKind::UserMessage { source: Source { request_id: Some(id), .. }, .. }
                 if id.ends_with(RESUME_MARK) =>
@@ -204,6 +237,10 @@ impl Turns {
             self.inbox.push(Waiting { item: item.clone(), target: target.clone(), index });
         }
     }
+}
+
+fn join<'a>(texts: impl Iterator<Item = &'a String>, between: &str) -> String {
+    texts.filter(|text| !text.is_empty()).map(String::as_str).collect::<Vec<_>>().join(between)
 }
 
 /// Whether a message has a request id of the form that tasks give theirs, such as `t01ab:0`.

@@ -6,20 +6,41 @@ use serde_json::{Map, Value};
 const FIELDS: [&str; 3] = ["changes", "verification", "leftovers"];
 /// Each try can read to the end of the answer, so their number is what keeps the search linear.
 const MAX_TRIES: usize = 16;
+/// No summary is longer, and the repair of a long text is slow.
+const MAX_REPAIRED_BYTES: usize = 16 << 10;
 
-/// The last summary in an answer, fenced or not.
-pub fn find(answer: &str) -> Option<AgentSummary> {
-    let opens_summary = |object: &&str| {
-        let key = object[1..].trim_start().strip_prefix('"');
-        key.is_some_and(|key| FIELDS.iter().any(|field| key.starts_with(field)))
-    };
-    let starts = answer.rmatch_indices('{').map(|(at, _)| &answer[at..]).filter(opens_summary);
-    let object = starts
-        .take(MAX_TRIES)
-        .find_map(|start| serde_json::Deserializer::from_str(start).into_iter::<Map<_, _>>().next()?.ok())?;
+/// The last summary in a message, fenced or not. Models often write JSON that is not quite valid, which is repaired.
+pub fn find(message: &str) -> Option<AgentSummary> {
+    let last_key = FIELDS
+        .iter()
+        .chain([&"finished"])
+        .filter_map(|field| message.rfind(&format!("\"{field}\"")))
+        .max()?;
+    let opens_object = |at: &usize| message[at + 1..].trim_start().starts_with('"');
+    let starts = message[..last_key].rmatch_indices('{').map(|(at, _)| at).filter(opens_object);
+    let starts: Vec<_> = starts.take(MAX_TRIES).collect();
+
+    let valid = starts.iter().find_map(|&start| {
+        let mut objects = serde_json::Deserializer::from_str(&message[start..]).into_iter();
+        Some((from_object(&objects.next()?.ok()?)?, start + objects.byte_offset()))
+    });
+    let valid_end = valid.as_ref().map_or(0, |(_, end)| *end);
+    let repaired = starts.iter().filter(|start| **start >= valid_end).find_map(|&start| {
+        let broken =
+            message.get(start..=message.rfind('}')?).filter(|text| text.len() <= MAX_REPAIRED_BYTES)?;
+        from_object(&serde_json::from_str(&jsonrepair_rs::jsonrepair(broken).ok()?).ok()?)
+    });
+    repaired.or(valid.map(|(summary, _)| summary))
+}
+
+/// Other JSON can have a key `finished` too, so that alone makes a summary only if there is no other key.
+fn from_object(object: &Map<String, Value>) -> Option<AgentSummary> {
+    let finished = object.get("finished").and_then(|value| as_text(value).trim().to_lowercase().parse().ok());
+    let is_summary =
+        FIELDS.iter().any(|field| object.contains_key(*field)) || (finished.is_some() && object.len() == 1);
     let [changes, verification, leftovers] =
         FIELDS.map(|field| object.get(field).map(as_text).unwrap_or_default());
-    Some(AgentSummary { changes, verification, leftovers })
+    is_summary.then_some(AgentSummary { finished, changes, verification, leftovers })
 }
 
 /// Models often give a list where a string was asked for.
@@ -44,8 +65,12 @@ mod tests {
         let changes = "修复了 `fn a() {}`\n```rust\n}{\"changes\":\"no\"}\n```";
         let summary = json!({"changes": changes, "verification": ["a", "b"], "leftovers": null});
         let answer = format!("Was {{\"changes\": \"old\"}}.\n```json\n{summary:#}\n```\nBye {{}}");
-        let expected =
-            AgentSummary { changes: changes.into(), verification: "a\nb".into(), leftovers: "".into() };
+        let expected = AgentSummary {
+            finished: None,
+            changes: changes.into(),
+            verification: "a\nb".into(),
+            leftovers: "".into(),
+        };
         assert_eq!(find(&answer), Some(expected));
     }
 
@@ -53,6 +78,33 @@ mod tests {
     fn a_missing_or_broken_summary_is_none() {
         for answer in ["Done.", "{", r#"{"name": "x"}"#, r#"{"changes": "cut"#] {
             assert_eq!(find(answer), None, "{answer}");
+        }
+    }
+
+    #[test]
+    fn json_that_is_not_quite_valid_is_repaired() {
+        for (object, changes) in [
+            (r#"{"changes": "named it "x" now", "verification": "ran"}"#, r#"named it "x" now"#),
+            (r#"{"changes": "matched \d+", "verification": "ran"}"#, "matched d+"),
+            ("{\"changes\": \"a\nb 汉\", \"verification\": \"ran\"}", "a\nb 汉"),
+            (r#"{"changes": "a", "verification": "ran",}"#, "a"),
+            (r#"{"status": {"ok": 1}, "changes": "a", "verification": "ran"}"#, "a"),
+        ] {
+            let summary = find(&format!("Was {{\"changes\": \"old\"}}.\n```json\n{object}\n```")).unwrap();
+            assert_eq!([&summary.changes, &summary.verification], [changes, "ran"], "{object}");
+        }
+    }
+
+    #[test]
+    fn finished_is_read_only_from_a_summary() {
+        for (message, finished) in [
+            (r#"{"finished": false, "leftovers": "all"}"#, Some(false)),
+            (r#"{"changes": "", "finished": "False",}"#, Some(false)),
+            (r#"{"finished": false}"#, Some(false)),
+            (r#"The API gives {"id": 1, "finished": false}."#, None),
+            ("I could not finish.", None),
+        ] {
+            assert_eq!(find(message).and_then(|summary| summary.finished), finished, "{message}");
         }
     }
 
@@ -65,7 +117,7 @@ mod tests {
 
         #[test]
         fn fuzz_summaries(before in noise(), changes in noise(), leftovers in noise(), cut: Index) {
-            let summary = AgentSummary { changes, verification: "ran".into(), leftovers };
+            let summary = AgentSummary { finished: Some(true), changes, verification: "ran".into(), leftovers };
             let answer = format!("{before}\n{:#}", json!(summary));
             find(&answer[..answer.floor_char_boundary(cut.index(answer.len()))]);
             prop_assert_eq!(find(&answer), Some(summary));

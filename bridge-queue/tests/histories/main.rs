@@ -226,6 +226,11 @@ fn run_to_the_end(world: &mut World) {
             answer(world, index);
             world.sessions[index].advance(&mut world.rng);
         } else if !world.run_one(false) && session.is_none() {
+            // A command that an agent waits for ends at last.
+            if let Some(index) = world.sessions.iter().position(|session| session.job.is_some()) {
+                end_job(world, index);
+                continue;
+            }
             match world.runners.values().filter_map(|runner| runner.waits?).min() {
                 Some(moment) if moment < Duration::from_secs(3600) => {
                     world.pass_time(moment - world.now.steady)

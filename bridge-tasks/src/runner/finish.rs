@@ -8,8 +8,14 @@ use bridge_workdir::TaskFolder;
 use futures::FutureExt;
 
 use crate::{
-    blocking::blocking, journal::Journal, live_queue::LiveQueue, sandboxes::TaskSandboxes,
-    session_watchers::SessionWatchers, snapshots::Snapshots, store::WatchedSession,
+    blocking::blocking,
+    checked_work,
+    journal::Journal,
+    live_queue::LiveQueue,
+    sandboxes::TaskSandboxes,
+    session_watchers::SessionWatchers,
+    snapshots::Snapshots,
+    store::{Store, WatchedSession},
 };
 
 const STORE_RETRY: Duration = Duration::from_secs(2);
@@ -17,6 +23,7 @@ const STORE_RETRY: Duration = Duration::from_secs(2);
 pub struct Finisher {
     pub queue: Arc<LiveQueue>,
     pub journal: Arc<Journal>,
+    pub store: Store,
     pub history: Arc<History>,
     pub snapshots: Arc<Snapshots>,
     pub sandboxes: Arc<TaskSandboxes>,
@@ -32,6 +39,7 @@ impl Finisher {
                 evidence.has_commits = self.snapshots.on_folder(task, TaskFolder::has_commits).await;
             }
             evidence.files = Some(files);
+            evidence.checks_changed = self.snapshots.checks_changed(task).await;
         }
         let folder = task.folder().to_owned();
         evidence.folder_is_gone = blocking(move || matches!(folder.try_exists(), Ok(false))).await;
@@ -44,6 +52,11 @@ impl Finisher {
         if let Some(session) = session {
             self.history.expect(session.id.clone(), session.last_seq);
         }
+        if record.end().is_some_and(|end| end.failure.is_none())
+            && let Err(failure) = checked_work::mark(&self.snapshots, &self.store, task).await
+        {
+            tracing::warn!(task = %task.id, %failure, "cannot note that the checks passed");
+        }
         // The result exists only here, so a full disk is waited out.
         while let Err(failure) = self.journal.ended(ending.clone()).await {
             tracing::error!(task = %task.id, %failure, "cannot store the result; trying again");
@@ -53,11 +66,16 @@ impl Finisher {
         let code = view.failure.map(|failure| failure.code.to_string());
         tracing::info!(task = %task.id, status = view.status.as_str(), code, "task ended");
 
+        let release_folder = async || {
+            if !matches!(task.changes, Changes::InWorktree | Changes::Uncompared) {
+                self.snapshots.on_folder(task, TaskFolder::release).await;
+            }
+        };
         let clean_up = async {
             self.sandboxes.release(&task.id).await;
             // An unchanged worktree must be gone by the time that the caller hears so.
-            if task.changes != Changes::InWorktree {
-                self.snapshots.on_folder(task, TaskFolder::release).await;
+            if task.spec.isolated {
+                release_folder().await;
             }
         };
         // The end is stored, so not even a panic may keep the task in the queue.
@@ -67,6 +85,9 @@ impl Finisher {
         if let Some(SessionEnd { id, last_seq, future: SessionFuture::Watched { scheduled } }) = session {
             self.session_watchers
                 .watch(WatchedSession { session: id.clone(), scheduled: *scheduled }, Some(*last_seq));
+        }
+        if !task.spec.isolated {
+            release_folder().await;
         }
     }
 }

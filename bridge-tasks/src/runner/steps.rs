@@ -230,7 +230,7 @@ impl Runner {
             bounds::check_session(&task, &session, &state).await?;
         }
         let (text, delivery) = match message {
-            Message::Task => (task_prompt(&services, task).await?, Delivery::NewTurn),
+            Message::Task => (task_prompt(&services, task, &session).await?, Delivery::NewTurn),
             Message::Resume(unseen) => (prompt::resume(&unseen), Delivery::NewTurn),
             Message::Repair(failed) => (prompt::repair(&failed), Delivery::NewTurn),
             Message::Steer(text) => (text, Delivery::Steer),
@@ -320,7 +320,7 @@ async fn until_stopping(queue: &LiveQueue, id: &TaskId, wake: &Notify, deadline:
     }
 }
 
-async fn task_prompt(services: &Services, task: Task) -> Result<String, Failure> {
+async fn task_prompt(services: &Services, task: Task, session: &SessionId) -> Result<String, Failure> {
     let prompt = services.store.prompt(task.id.clone()).await?;
     let mut earlier = Vec::new();
     if !task.spec.after.is_empty() {
@@ -331,7 +331,8 @@ async fn task_prompt(services: &Services, task: Task) -> Result<String, Failure>
         earlier.extend(found.await?.into_iter().flatten());
     }
     let hosts = [services.sandboxes.standing_hosts(), &sandboxes::parse_hosts(&task.spec.hosts)?].concat();
-    Ok(blocking(move || prompt::task(&prompt, &task, &earlier, &hosts)).await)
+    let undone = services.store.undone(session.clone()).await?;
+    Ok(blocking(move || prompt::task(&prompt, &task, &earlier, &undone, &hosts)).await)
 }
 
 /// One stop that Harness refuses must not spare the others. It is tried again in the next round.

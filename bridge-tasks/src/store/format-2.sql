@@ -33,6 +33,10 @@ UPDATE tasks SET record = json_object(
     END)
 );
 ALTER TABLE tasks DROP COLUMN cancel_requested;
+ALTER TABLE tasks ADD COLUMN session TEXT AS (coalesce(
+    record ->> '$.stage.session', record ->> '$.stage.binding.session', record ->> '$.task.spec.named_session'
+));
+CREATE INDEX tasks_by_session ON tasks (session) WHERE session IS NOT NULL;
 
 UPDATE reports SET report = json_object(
     'session', report -> 'sessionId',
@@ -41,6 +45,7 @@ UPDATE reports SET report = json_object(
         'changes', report -> 'changes', 'verification', report -> 'verification', 'leftovers', report -> 'leftovers'
     ),
     'checks', json(coalesce(report ->> 'checks', '[]')),
+    'checks_changed', json('[]'),
     'repairs', coalesce(report ->> 'repairs', 0),
     'interruptions', coalesce(report ->> 'interrupted', 0),
     'files', json(coalesce(report ->> 'files', '[]')),
@@ -95,3 +100,13 @@ DROP TABLE outbox;
 
 -- Expired tasks whose folders are still to be deleted.
 CREATE TABLE expired (id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- Tasks that were undone, of which their session has yet to be told.
+CREATE TABLE undone (session TEXT NOT NULL, title TEXT NOT NULL, PRIMARY KEY (session, title)) STRICT, WITHOUT ROWID;
+CREATE TRIGGER note_undone AFTER UPDATE OF record ON tasks
+WHEN new.record ->> '$.task.changes' = 'Undone' AND new.session IS NOT NULL AND new.record ->> '$.task.worktree' IS NULL BEGIN
+    INSERT OR IGNORE INTO undone VALUES (new.session, new.record ->> '$.task.title');
+END;
+CREATE TRIGGER told_of_undone AFTER UPDATE OF outcome ON tasks WHEN new.outcome = 'done' AND old.outcome != 'done' BEGIN
+    DELETE FROM undone WHERE session = new.session;
+END;

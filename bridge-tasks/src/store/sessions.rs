@@ -39,6 +39,12 @@ impl Store {
         self.write(move |db| unpool(db, &session)).await
     }
 
+    /// The titles of this session's tasks that were undone since one of its tasks was last done.
+    pub async fn undone(&self, session: SessionId) -> Result<Vec<String>, Failure> {
+        self.read(move |db| rows(db, "SELECT title FROM undone WHERE session = ?", [session.as_str()], text))
+            .await
+    }
+
     pub async fn watched_sessions(&self) -> Result<Vec<WatchedSession>, Failure> {
         let read = |row: &Row<'_>| Ok(WatchedSession { session: text(row)?, scheduled: row.get(1)? });
         self.read(move |db| rows(db, "SELECT * FROM watched_sessions", [], read)).await

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use bridge_api::{Failure, Status};
-use bridge_core::TaskId;
+use bridge_core::{SessionId, TaskId};
 use bridge_queue::{Ending, Record, TaskResult};
 use rusqlite::{Connection, Row, params};
 
@@ -98,6 +98,16 @@ impl Store {
     pub async fn record(&self, id: TaskId) -> Result<Option<Record>, Failure> {
         let sql = "SELECT record FROM tasks WHERE id = ?";
         self.read(move |db| Ok(rows(db, sql, [id.as_str()], |row| from_json(row, 0))?.pop())).await
+    }
+
+    /// The checks of the newest task that ran in a session, or names it.
+    pub async fn last_checks(&self, session: SessionId) -> Result<Vec<String>, Failure> {
+        let sql =
+            "SELECT record -> '$.task.spec.checks' FROM tasks WHERE session = ? ORDER BY number DESC LIMIT 1";
+        self.read(move |db| {
+            Ok(rows(db, sql, [session.as_str()], |row| from_json(row, 0))?.pop().unwrap_or_default())
+        })
+        .await
     }
 
     /// The first of these ids that no task has.

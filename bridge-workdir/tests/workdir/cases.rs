@@ -84,9 +84,14 @@ fn large_files_are_listed_and_too_large_a_folder_is_refused() {
     let project = Project::new("truncate -s 65M big; echo 1 >small");
     let (task, files) = project.run("", "echo more >>big; echo 2 >small");
     assert_eq!(files, ["big", "small"]);
-    assert_eq!(task.diff("".as_ref(), 0, 999).unwrap().unshown, [Path::new("big")]);
+    assert_eq!(task.diff(whole(), 0, 999).unwrap().unshown, [Path::new("big")]);
+    let undone = task.undo().unwrap();
+    assert!(matches!(undone, ApplyOutcome::Done { not_restored, .. } if not_restored == [Path::new("big")]));
+    assert_eq!(sh(&project.root, "cat small"), "1\n");
+
+    let (task, _) = project.run("", "gzip big");
     assert!(matches!(task.undo().unwrap(), ApplyOutcome::Conflicts(found) if found.len() == 1));
-    assert_eq!(sh(&project.root, "cat small; truncate -s 3G big"), "2\n");
+    sh(&project.root, "test -f big.gz; truncate -s 3G big");
     assert!(matches!(task.begin(), Err(bridge_workdir::Error::TooLarge(_))));
 }
 
@@ -98,23 +103,22 @@ fn the_diff_pages_applies_and_keeps_secrets() {
     let (task, _) = project.run(
         "",
         "seq 50 150 >'d/a b'; echo 你好 >d/文件; printf x >'new\nline'; rm gone swap; mkdir swap; echo 2 >swap/f
-        ln -s d link; for n in $(seq 50); do printf '\\304\\343'; done >gbk; echo hunter2 >secret",
+        printf '\\0\\1' >bin; ln -s d link; for n in $(seq 50); do printf '\\304\\343'; done >gbk; echo hunter2 >secret",
     );
-    let (whole, mut paged, mut next) =
-        (task.diff("".as_ref(), 0, 1 << 20).unwrap().diff, Vec::new(), Some(0));
+    let (patch, mut paged, mut next) = (task.diff(whole(), 0, 1 << 20).unwrap().diff, Vec::new(), Some(0));
     while let Some(offset) = next {
-        let page = task.diff("".as_ref(), offset, 40).unwrap();
+        let page = task.diff(whole(), offset, 40).unwrap();
         let stray: usize = page.diff.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
         assert!(3 * stray <= 40);
         paged.extend(page.diff);
         next = page.next;
     }
-    assert_eq!(paged, whole);
+    assert_eq!(paged, patch);
     assert!(!diff(&task, "").contains("hunter") && diff(&task, "secret").is_empty());
     for (path, count) in [("d", 2), ("d/", 2), ("d/文件", 1), ("swap", 2), ("link", 1), ("nothing", 0)] {
         assert_eq!(diff(&task, path).matches("diff --git").count(), count, "{path}");
     }
-    fs::write(project.temp.path().join("patch"), whole).unwrap();
+    fs::write(project.temp.path().join("patch"), patch).unwrap();
     sh(&project.root, "cd ../old; git apply ../patch; echo hunter2 >secret");
     assert_eq!(list(&project.temp.path().join("old")), list(&project.root));
 }
@@ -165,7 +169,7 @@ fn hundreds_of_files_are_saved_and_replaced_and_a_crash_leaves_no_draft() {
     // As a run leaves it that was cut short.
     let draft = blake3::hash(b"d/7").to_hex();
     sh(&project.root, &format!("echo old 1 >d/1; echo ol >d/.{}.tmp", &draft[..16]));
-    let ApplyOutcome::Done { files: 299, saved: Some(saved) } = task.undo().unwrap() else { panic!() };
+    let ApplyOutcome::Done { files: 299, saved: Some(saved), .. } = task.undo().unwrap() else { panic!() };
     assert_eq!(list(&project.root), before);
     let same = |(path, (_, bytes)): &(PathBuf, (u32, Vec<u8>))| after[path].1 == *bytes;
     assert_eq!(list(&saved).into_iter().filter(same).count(), 1 + 299);
@@ -244,5 +248,49 @@ fn a_folder_that_was_empty_goes_by_its_own_new_rules_which_uncover_no_old_file()
         let (_, files) = Project::new(setup).run("", &format!("cd ./{folder}; {script}"));
         let expected = [".gitignore", "kept.log", "main.js"].map(|name| Path::new(folder).join(name));
         assert_eq!(files.iter().map(PathBuf::from).collect::<Vec<_>>(), expected, "{setup}");
+    }
+}
+
+#[test]
+fn undo_and_apply_keep_owners_attributes_and_hard_links() {
+    for in_worktree in [false, true] {
+        // Only root can give files away, and others keep their own.
+        let project = Project::new(
+            r#"echo 1 | tee plain linked gone; chmod 444 linked; ln linked ../outside
+            [ "$(id -u)" != 0 ] || chown -R 1234:5678 .; sleep 0.1"#,
+        );
+        xattr::set(project.root.join("plain"), "user.note", b"kept").unwrap();
+        let (task, owner) = (project.task(""), sh(&project.root, "stat -c %u:%g ."));
+        if in_worktree { task.begin_in_worktree() } else { task.begin() }.unwrap();
+        let script =
+            "chmod 644 linked; echo 2 | tee plain linked; chmod 444 linked; rm gone; mkdir d; ln -s x d/new";
+        sh(&if in_worktree { task.worktree() } else { project.root.clone() }, script);
+        changed(&task);
+        done(if in_worktree { task.apply() } else { task.undo() });
+        let expected = if in_worktree { "2\n" } else { "1\n" }.repeat(3) + "444\n";
+        assert_eq!(sh(&project.root, "cat plain linked ../outside; stat -c %a linked"), expected);
+        assert_eq!(sh(&project.root, r"find . -printf '%U:%G\n' | sort -u"), owner);
+        assert_eq!(xattr::get(project.root.join("plain"), "user.note").unwrap().unwrap(), b"kept");
+    }
+}
+
+#[test]
+fn undoing_a_new_hard_link_leaves_its_other_name_alone() {
+    let project = Project::new("echo a >a; echo b >b; sleep 0.1");
+    done(project.run("", "ln -f a b").0.undo());
+    assert_eq!(sh(&project.root, "cat a b"), "a\nb\n");
+}
+
+#[test]
+fn a_worktrees_diff_follows_its_later_changes() {
+    let project = Project::new("echo 1 >f");
+    let task = project.task("");
+    task.begin_in_worktree().unwrap();
+    for (line, as_checked) in [("2", None), ("3", Some(false)), ("3", Some(true))] {
+        sh(&task.worktree(), &format!("echo {line} >f"));
+        changed(&task);
+        assert!(diff(&task, "").ends_with(&format!("+{line}\n")));
+        assert_eq!(task.is_as_checked().unwrap(), as_checked);
+        task.mark_checked().unwrap();
     }
 }

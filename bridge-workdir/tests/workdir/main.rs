@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail as the test does")]
 
 mod cases;
+mod crashes;
 mod random;
 mod worktrees;
 
@@ -15,7 +16,7 @@ use std::{
     sync::Once,
 };
 
-use bridge_workdir::{ApplyOutcome, FileStatus, Saved, TaskFolder, Workdirs};
+use bridge_workdir::{ApplyOutcome, DiffScope, FileStatus, Saved, TaskFolder, Workdirs};
 
 /// Each path's kind and mode, and its bytes or target.
 type Listing = BTreeMap<PathBuf, (u32, Vec<u8>)>;
@@ -98,7 +99,14 @@ fn changed(task: &TaskFolder) -> Vec<String> {
 }
 
 fn diff(task: &TaskFolder, path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&task.diff(path.as_ref(), 0, 1 << 20).unwrap().diff).into()
+    String::from_utf8_lossy(
+        &task.diff(DiffScope { path: path.as_ref(), binary: false }, 0, 1 << 20).unwrap().diff,
+    )
+    .into()
+}
+
+fn whole() -> DiffScope<'static> {
+    DiffScope { path: "".as_ref(), binary: true }
 }
 
 #[track_caller]

@@ -1,0 +1,104 @@
+//! Makes a replacement all or nothing over a crash too.
+//!
+//! Before the first path changes, a journal that says how to go back is on the disk. It is removed after the last
+//! change, so one that is found later belongs to a replacement that was cut short, which is then taken back.
+
+use std::{
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use cap_std::fs::Dir;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Result,
+    replace::{self, Step, version_at},
+    scan,
+    tree::{self, Version, is_leaf},
+};
+
+/// The order of its fields is part of the stored format.
+#[derive(Serialize, Deserialize)]
+struct Journal {
+    folder: OsString,
+    /// Has what the steps replace.
+    saved: OsString,
+    steps: Vec<Step>,
+    /// These folders are writable while the steps are taken. Each has its mode from before.
+    read_only: Vec<(OsString, u32)>,
+}
+
+/// Takes the steps in `folder`, each folder's ahead of those in it, with a journal at `path`.
+/// Returns whether anything went to the empty folder `saved`.
+pub fn replace(path: &Path, folder: &Path, steps: Vec<Step>, saved: &Path) -> Result<bool> {
+    let dir = scan::open_folder(folder)?;
+    let any_saved = replace::save(&dir, &steps, saved)?;
+    let read_only = replace::read_only_folders(&dir, &steps);
+    let journal = Journal { folder: folder.into(), saved: saved.into(), steps, read_only };
+    let journals = path.parent().unwrap_or(path);
+    fs::create_dir_all(journals)?;
+    tree::save(path, &journal)?;
+    [path, journals].into_iter().try_for_each(|it| fs::File::open(it)?.sync_all())?;
+
+    if let Err(error) = replace::perform(&dir, &journal.steps) {
+        // If this fails too, the journal stays for the next try.
+        let _ = take_back(path);
+        return Err(error.into());
+    }
+    remove(path)?;
+    Ok(any_saved)
+}
+
+/// Takes back the replacement whose journal is at `path`, if there is one. What someone has edited since stays.
+pub fn take_back(path: &Path) -> Result<()> {
+    if !path.try_exists()? {
+        return Ok(());
+    }
+    // One that is not whole was still being written, so nothing had changed yet.
+    if let Ok(Journal { folder, saved, steps, read_only }) = tree::load(path) {
+        let dir = scan::open_folder(folder.as_ref())?;
+        let mut back = Vec::new();
+        for step in &steps {
+            let _ = dir.remove_file(step.draft());
+            back.extend(reverse(&dir, step, PathBuf::from(&saved).join(&step.path))?);
+        }
+        replace::perform(&dir, &back)?;
+        replace::set_folder_modes(&dir, &read_only);
+    }
+    Ok(remove(path)?)
+}
+
+/// A journal that came back after a power cut would take back what was reported as done.
+fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)?;
+    fs::File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+/// The step that takes `step` back, if that was taken or begun.
+fn reverse(dir: &Dir, step: &Step, saved: PathBuf) -> io::Result<Option<Step>> {
+    let found = version_at(dir, step.path())?;
+    let was_taken = found == step.wanted
+        || found == Version::Absent
+        // A folder that has been made may not have its mode yet.
+        || !(is_leaf(&found) || is_leaf(&step.wanted))
+        || (step.keeps_links && is_half_written(dir, step.path(), [step.source.as_ref(), &saved]));
+    Ok((was_taken && found != step.now).then(|| Step {
+        path: step.path.clone(),
+        now: found,
+        wanted: step.now.clone(),
+        source: saved.into(),
+        keeps_links: step.keeps_links,
+    }))
+}
+
+/// Whether the file at `path` is the start of one of `versions`, as a write in place leaves it that is cut short.
+fn is_half_written(dir: &Dir, path: &Path, versions: [&Path; 2]) -> bool {
+    let starts = |version: &Path| {
+        let file = scan::open(dir, path)?;
+        let start = io::Read::take(fs::File::open(version)?, file.metadata()?.len());
+        Ok::<_, io::Error>(tree::copy_hashing(file, io::sink())? == tree::copy_hashing(start, io::sink())?)
+    };
+    versions.into_iter().any(|version| starts(version).unwrap_or(false))
+}
