@@ -1,6 +1,6 @@
 //! Making a task's changes in a folder, or their reverse: all or nothing, and losing no other edit.
 //!
-//! This plans every step, merging where it must. Only a plan without conflicts goes to [`journal`]. A path that
+//! This plans every step, merging where it must. Only a plan without conflicts goes to [`rollback`]. A path that
 //! is already right is skipped, so a run whose end was not recorded can be repeated.
 
 use std::{
@@ -16,8 +16,8 @@ use crate::{
     Result, attributes,
     changes::{Change, Changes, Side},
     git::{self, Git},
-    journal,
     replace::{Step, blocking_parent, version_at},
+    rollback,
     scan::{self, MAX_KEPT_BYTES},
     tree::{self, Version, is_leaf},
 };
@@ -72,15 +72,15 @@ enum Plan {
     Conflict(&'static str),
 }
 
-/// Makes the changes in `folder`, or takes them back, with a journal at the path `journal`.
+/// Makes the changes in `folder`, or takes them back, with a rollback file at the path `rollback_file`.
 pub fn apply(
     git: &Git,
     changes: &Changes,
     folder: &Path,
-    journal: &Path,
+    rollback_file: &Path,
     direction: Direction,
 ) -> Result<ApplyOutcome> {
-    journal::take_back(journal)?;
+    rollback::take_back(rollback_file)?;
     let dir = &scan::open_folder(folder)?;
     let (from, to) = match direction {
         Direction::Apply => (Side::Before, Side::After),
@@ -104,7 +104,7 @@ pub fn apply(
 
     let saved = tempfile::Builder::new().prefix("replaced-").tempdir_in(&changes.folder)?.keep();
     let files = steps.iter().filter(|step| is_leaf(&step.now) || is_leaf(&step.wanted)).count();
-    let any_saved = journal::replace(journal, folder, steps, &saved)?;
+    let any_saved = rollback::replace(rollback_file, folder, steps, &saved)?;
     Ok(ApplyOutcome::Done { files, saved: any_saved.then_some(saved), not_restored })
 }
 

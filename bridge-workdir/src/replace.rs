@@ -20,7 +20,7 @@ use crate::{
 
 const OWNER_WRITES: u32 = 0o200;
 
-/// The order of its fields is part of the journal's format.
+/// The order of its fields is part of the rollback file's format.
 #[derive(Serialize, Deserialize)]
 pub struct Step {
     pub path: OsString,
@@ -236,7 +236,7 @@ fn overwrite(dir: &Dir, step: &Step, mode: u32) -> io::Result<()> {
     file.sync_all()
 }
 
-/// The new names must be on the disk before the journal goes.
+/// The new names must be on the disk before the rollback file goes.
 fn sync_folders(dir: &Dir, steps: &[Step]) -> io::Result<()> {
     let parents: HashSet<_> = steps.iter().filter_map(|step| step.path().parent()).collect();
     let mut sync_batch = SyncBatch::default();

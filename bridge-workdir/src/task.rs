@@ -16,8 +16,9 @@ use crate::{
     changes::{After, Before, Change, Changes},
     commits, diff,
     git::Git,
-    journal, named_files,
+    named_files,
     remove::remove,
+    rollback,
     scan::{Ignoring, open_folder, scan},
     tree::{self, Version},
     worktree,
@@ -42,7 +43,7 @@ pub struct TaskFolder {
     record: PathBuf,
     worktree_parent: PathBuf,
     /// Exists only while an apply or undo writes.
-    journal: PathBuf,
+    rollback_file: PathBuf,
 }
 
 /// Where the work of a discarded worktree is.
@@ -69,27 +70,33 @@ impl Workdirs {
     pub fn task(&self, id: &TaskId, source: &Path) -> TaskFolder {
         let (record, worktree_parent) =
             (self.records().join(id.as_str()), self.worktrees().join(id.as_str()));
-        let journal = self.journals().join(id.as_str());
-        TaskFolder { workdirs: self.clone(), source: source.to_owned(), record, worktree_parent, journal }
+        let rollback_file = self.rollbacks().join(id.as_str());
+        TaskFolder {
+            workdirs: self.clone(),
+            source: source.to_owned(),
+            record,
+            worktree_parent,
+            rollback_file,
+        }
     }
 
     /// Deletes all that is kept for these tasks.
     pub fn forget(&self, ids: &[TaskId]) {
         let folders =
             ids.iter().flat_map(|id| [self.records(), self.worktrees()].map(|kind| kind.join(id.as_str())));
-        ids.iter().for_each(|id| _ = fs::remove_file(self.journals().join(id.as_str())));
+        ids.iter().for_each(|id| _ = fs::remove_file(self.rollbacks().join(id.as_str())));
         folders.for_each(|folder| remove(&folder));
     }
 
     /// Takes back each apply and undo that a crash has cut short. Call it before any task works.
     /// Returns the errors; such a task's next apply or undo tries again.
     pub fn recover(&self) -> Vec<Error> {
-        let journals = fs::read_dir(self.journals()).into_iter().flatten().flatten();
-        journals.filter_map(|journal| journal::take_back(&journal.path()).err()).collect()
+        let rollbacks = fs::read_dir(self.rollbacks()).into_iter().flatten().flatten();
+        rollbacks.filter_map(|file| rollback::take_back(&file.path()).err()).collect()
     }
 
-    fn journals(&self) -> PathBuf {
-        self.state.join("snapshots/journals")
+    fn rollbacks(&self) -> PathBuf {
+        self.state.join("snapshots/rollbacks")
     }
 
     fn records(&self) -> PathBuf {
@@ -221,14 +228,20 @@ impl TaskFolder {
             &self.workdirs.git,
             &Changes::load(&self.record)?,
             &self.source,
-            &self.journal,
+            &self.rollback_file,
             Direction::Apply,
         )
     }
 
     /// Takes the recorded changes back out of the source folder.
     pub fn undo(&self) -> Result<ApplyOutcome> {
-        apply(&self.workdirs.git, &Changes::load(&self.record)?, &self.source, &self.journal, Direction::Undo)
+        apply(
+            &self.workdirs.git,
+            &Changes::load(&self.record)?,
+            &self.source,
+            &self.rollback_file,
+            Direction::Undo,
+        )
     }
 
     /// Saves what a worktree has by now, ahead of its discarding.

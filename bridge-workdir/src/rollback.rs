@@ -1,7 +1,7 @@
 //! Makes a replacement all or nothing over a crash too.
 //!
-//! Before the first path changes, a journal that says how to go back is on the disk. It is removed after the last
-//! change, so one that is found later belongs to a replacement that was cut short, which is then taken back.
+//! Before the first path changes, a rollback file that says how to go back is on the disk. It is removed after
+//! the last change, so one that is found later belongs to a replacement that was cut short, which is then taken back.
 
 use std::{
     ffi::OsString,
@@ -21,7 +21,7 @@ use crate::{
 
 /// The order of its fields is part of the stored format.
 #[derive(Serialize, Deserialize)]
-struct Journal {
+struct Rollback {
     folder: OsString,
     /// Has what the steps replace.
     saved: OsString,
@@ -30,20 +30,20 @@ struct Journal {
     read_only: Vec<(OsString, u32)>,
 }
 
-/// Takes the steps in `folder`, each folder's ahead of those in it, with a journal at `path`.
+/// Takes the steps in `folder`, each folder's ahead of those in it, with a rollback file at `path`.
 /// Returns whether anything went to the empty folder `saved`.
 pub fn replace(path: &Path, folder: &Path, steps: Vec<Step>, saved: &Path) -> Result<bool> {
     let dir = scan::open_folder(folder)?;
     let any_saved = replace::save(&dir, &steps, saved)?;
     let read_only = replace::read_only_folders(&dir, &steps);
-    let journal = Journal { folder: folder.into(), saved: saved.into(), steps, read_only };
-    let journals = path.parent().unwrap_or(path);
-    fs::create_dir_all(journals)?;
-    tree::save(path, &journal)?;
-    [path, journals].into_iter().try_for_each(|it| fs::File::open(it)?.sync_all())?;
+    let rollback = Rollback { folder: folder.into(), saved: saved.into(), steps, read_only };
+    let rollbacks = path.parent().unwrap_or(path);
+    fs::create_dir_all(rollbacks)?;
+    tree::save(path, &rollback)?;
+    [path, rollbacks].into_iter().try_for_each(|it| fs::File::open(it)?.sync_all())?;
 
-    if let Err(error) = replace::perform(&dir, &journal.steps) {
-        // If this fails too, the journal stays for the next try.
+    if let Err(error) = replace::perform(&dir, &rollback.steps) {
+        // If this fails too, the rollback file stays for the next try.
         let _ = take_back(path);
         return Err(error.into());
     }
@@ -51,13 +51,13 @@ pub fn replace(path: &Path, folder: &Path, steps: Vec<Step>, saved: &Path) -> Re
     Ok(any_saved)
 }
 
-/// Takes back the replacement whose journal is at `path`, if there is one. What someone has edited since stays.
+/// Takes back the replacement whose rollback file is at `path`, if there is one. What someone has edited since stays.
 pub fn take_back(path: &Path) -> Result<()> {
     if !path.try_exists()? {
         return Ok(());
     }
     // One that is not whole was still being written, so nothing had changed yet.
-    if let Ok(Journal { folder, saved, steps, read_only }) = tree::load(path) {
+    if let Ok(Rollback { folder, saved, steps, read_only }) = tree::load(path) {
         let dir = scan::open_folder(folder.as_ref())?;
         let mut back = Vec::new();
         for step in &steps {
@@ -70,7 +70,7 @@ pub fn take_back(path: &Path) -> Result<()> {
     Ok(remove(path)?)
 }
 
-/// A journal that came back after a power cut would take back what was reported as done.
+/// A rollback file that came back after a power cut would take back what was reported as done.
 fn remove(path: &Path) -> io::Result<()> {
     fs::remove_file(path)?;
     fs::File::open(path.parent().unwrap_or(path))?.sync_all()
