@@ -269,7 +269,8 @@ impl TaskFolder {
         }
         let (before, pack) = baseline::linked(&self.record)?;
         let dir = self.open_workplace()?;
-        let after = scan(&dir, &self.source, &before, Ignoring::AsEarlier, None)?;
+        let ignoring = if is_worktree { Ignoring::AsInCopy } else { Ignoring::AsEarlier };
+        let after = scan(&dir, &self.source, &before, ignoring, None)?;
         let start = Before { snapshot: &before, pack: &pack };
         let end = After { snapshot: &after, dir: &dir, is_worktree };
         let changes = Changes::record(&self.record, start, end, |path| is_secret(&self.source.join(path)));
