@@ -279,7 +279,10 @@ impl TaskChanges {
 
     /// Tries again the comparison that failed at the task's end.
     async fn compare_late(&self, mut record: Record) -> Result<Record, Failure> {
+        // What a running task has half written must not be recorded as this one's.
+        let lock = self.lock_folders(&record.task, Some(record.task.spec.cwd.clone())).await?;
         self.snapshots.refresh(&record.task).await?;
+        drop(lock);
         record.task.changes = Changes::InPlace;
         self.store.update(vec![record.clone()], None).await?;
         self.snapshots.on_folder(&record.task, TaskFolder::release).await;

@@ -16,7 +16,10 @@ const DRAIN: &str = "; _head=$?; command head -c 256M > /dev/null; (exit $_head)
 /// The script to run for a check. It has the same lines, so that bash's messages name the right one.
 pub fn script(check: &str) -> String {
     let mut insertions = Vec::new();
+    // A check that looks after the statuses itself would be overruled.
+    let handles_statuses = ["pipefail", "PIPESTATUS"].iter().any(|word| check.contains(word));
     if check.contains('|')
+        && !handles_statuses
         && let Some(tree) = parse(check)
     {
         find_pipelines(tree.root_node(), check, &mut insertions);
@@ -140,6 +143,8 @@ mod tests {
             ("time sh fails | tail", 3),
             ("{ sh fails; } 2>&1 | tail", 3),
             ("sh <<'END' 2>&1 | tail\nexit 0\nEND", 0),
+            ("set -o pipefail; sh fails | grep -v warn | tail", 3),
+            ("sh fails | grep -v warn | tail; exit ${PIPESTATUS[0]}", 3),
             ("sh fails | tail || true", 0),
             ("! sh fails | tail", 0),
             ("! true 2>&1 | tail", 1),

@@ -57,9 +57,12 @@ impl Snapshots {
         task: &Task,
         begin: fn(&TaskFolder) -> Result<(), bridge_workdir::Error>,
     ) -> Result<(), bridge_workdir::Error> {
-        let (checks, cwd) = (task.spec.checks.clone(), task.spec.cwd.clone());
+        let (checks, cwd, isolated) = (task.spec.checks.clone(), task.spec.cwd.clone(), task.spec.isolated);
         self.on_folder(task, move |folder| {
             begin(folder)?;
+            if isolated && !checks.is_empty() {
+                folder.mark_not_passed()?;
+            }
             if checks.is_empty() { Ok(()) } else { folder.note_files(&check_paths::named(&checks, &cwd)) }
         })
         .await

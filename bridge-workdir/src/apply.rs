@@ -115,7 +115,7 @@ impl Planner<'_> {
             path: change.path.clone(),
             now: version_at(self.dir, path)?,
             wanted: change.version(self.to).clone(),
-            source: self.changes.copy_of(change, self.to).into(),
+            source: self.copy_to_restore(change).into(),
             keeps_links: self.rewritten.contains(&change.path) && attributes::has_other_names(self.dir, path),
         };
         if [base, &step.wanted, &step.now].contains(&&Version::Unreadable) {
@@ -131,7 +131,7 @@ impl Planner<'_> {
             && fs::File::open(&step.source).and_then(|kept| tree::copy_hashing(kept, io::sink())).ok()
                 != Some(*hash)
         {
-            // One that is gone may have been moved or packed, and then the undo would remove its only copy.
+            // One that is gone may have been packed, and then the undo would remove its only copy.
             let was_edited = matches!(base, Version::File { .. });
             return Ok(match was_edited && !change.shown && !Path::new(&step.source).exists() {
                 true => Plan::NotRestored,
@@ -163,6 +163,17 @@ impl Planner<'_> {
             _ => return Ok(Plan::Conflict("it has been changed since")),
         }
         Ok(if step.now == step.wanted { Plan::Skip } else { Plan::Take(step) })
+    }
+
+    /// Where the wanted bytes are. Those of a file too large to keep may be in one that the task copied or moved it to.
+    fn copy_to_restore(&self, change: &Change) -> PathBuf {
+        let own = self.changes.copy_of(change, self.to);
+        let Version::File { hash: wanted, .. } = change.version(self.to) else { return own };
+        if change.shown || own.exists() {
+            return own;
+        }
+        let has_them = |other: &&Change| matches!(&other.after, Version::File { hash, .. } if hash == wanted);
+        self.changes.list.iter().find(has_them).map_or(own, |other| self.changes.copy_of(other, Side::After))
     }
 
     /// Merges the file as it is now with `source`, and points `source` at the result.

@@ -25,4 +25,4 @@ pub use changes::{FileChange, FileStatus};
 pub use diff::{DiffPage, DiffScope};
 pub use error::Error;
 use error::Result;
-pub use task::{Saved, TaskFolder, Workdirs};
+pub use task::{Checked, Saved, TaskFolder, Workdirs};

@@ -36,7 +36,7 @@ pub enum Ignoring<'a> {
     /// Those of the earlier snapshot, so that a change of rules adds and removes nothing.
     AsEarlier,
     /// Those that are in the copy now. It began without ignored files, so all that they uncover is new.
-    AsInCopy,
+    InCopy,
 }
 
 struct Scan<'a> {
@@ -67,7 +67,7 @@ pub fn scan(
     pack: Option<&std::fs::File>,
 ) -> Result<Snapshot> {
     let (outer_rules, rules) = match ignoring {
-        Ignoring::AsEarlier | Ignoring::AsInCopy => {
+        Ignoring::AsEarlier | Ignoring::InCopy => {
             (earlier.outer_rules.clone(), Rules::outer(&earlier.outer_rules))
         }
         Ignoring::AsNow(git) => {
@@ -129,7 +129,7 @@ impl Scan<'_> {
             }
             // A new folder has no earlier rules. It may have been moved here, with its ignored files.
             (Ignoring::AsEarlier, None) => tree.rules = own_rules().unwrap_or_default(),
-            (Ignoring::AsInCopy, earlier) => {
+            (Ignoring::InCopy, earlier) => {
                 tree.is_repo = earlier.is_some_and(|earlier| earlier.is_repo);
                 if let Some(repo) = tree.is_repo.then(|| Repo::at(&level.path)).flatten() {
                     tree.rules = rules::excludes(&repo) + "\n";
@@ -183,7 +183,7 @@ impl Scan<'_> {
         let ignored = level.ignored || level.rules.ignore(path.as_os_str().as_bytes(), found.is_dir());
         let kept_anyway = || match self.ignoring {
             Ignoring::AsNow(_) => level.rules.is_tracked(path.as_os_str().as_bytes()),
-            Ignoring::AsEarlier | Ignoring::AsInCopy => earlier.is_some(),
+            Ignoring::AsEarlier | Ignoring::InCopy => earlier.is_some(),
         };
         if ignored && !kept_anyway() {
             return Ok(None);

@@ -24,7 +24,7 @@ use crate::{
     worktree,
 };
 
-/// Has the fingerprint of the changes on which a task's checks passed.
+/// Has the fingerprint of the changes on which a task's checks passed, or none if they have not.
 const CHECKED: &str = "checked";
 
 /// Snapshots and worktrees under one state folder.
@@ -53,6 +53,19 @@ pub enum Saved {
     Files(Option<PathBuf>),
     /// In the worktree alone, which must stay: it is past the limits, or not all of it can be read.
     Worktree(PathBuf),
+}
+
+/// How a task's recorded changes stand with its checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checked {
+    /// Nothing was noted.
+    Unknown,
+    /// They have failed, or have yet to run.
+    NotPassed,
+    /// They passed on other changes.
+    Stale,
+    /// They passed on exactly these.
+    Passed,
 }
 
 impl Workdirs {
@@ -159,14 +172,24 @@ impl TaskFolder {
     }
 
     /// Notes that the recorded changes have passed the task's checks.
-    pub fn mark_checked(&self) -> Result<()> {
-        tree::save(&self.record.join(CHECKED), &Changes::load(&self.record)?.fingerprint()?)
+    pub fn mark_passed(&self) -> Result<()> {
+        tree::save(&self.record.join(CHECKED), &Some(Changes::load(&self.record)?.fingerprint()?))
     }
 
-    /// Whether the recorded changes are those that were marked last; `None` if none were.
-    pub fn is_as_checked(&self) -> Result<Option<bool>> {
+    /// Notes that the task has checks, which have not passed.
+    pub fn mark_not_passed(&self) -> Result<()> {
+        tree::save(&self.record.join(CHECKED), &None::<blake3::Hash>)
+    }
+
+    /// Compares the recorded changes with what was noted last.
+    pub fn checked(&self) -> Result<Checked> {
         let (mark, now) = (self.record.join(CHECKED), Changes::load(&self.record)?.fingerprint()?);
-        Ok(mark.try_exists()?.then(|| tree::load::<blake3::Hash>(&mark).is_ok_and(|checked| checked == now)))
+        Ok(match tree::load::<Option<blake3::Hash>>(&mark) {
+            Ok(Some(passed)) if passed == now => Checked::Passed,
+            Ok(Some(_)) => Checked::Stale,
+            Err(_) if !mark.try_exists()? => Checked::Unknown,
+            _ => Checked::NotPassed,
+        })
     }
 
     /// Whether git has stored anything new in the worktree, such as a commit or a stash. No list of files shows that.
@@ -269,7 +292,7 @@ impl TaskFolder {
         }
         let (before, pack) = baseline::linked(&self.record)?;
         let dir = self.open_workplace()?;
-        let ignoring = if is_worktree { Ignoring::AsInCopy } else { Ignoring::AsEarlier };
+        let ignoring = if is_worktree { Ignoring::InCopy } else { Ignoring::AsEarlier };
         let after = scan(&dir, &self.source, &before, ignoring, None)?;
         let start = Before { snapshot: &before, pack: &pack };
         let end = After { snapshot: &after, dir: &dir, is_worktree };

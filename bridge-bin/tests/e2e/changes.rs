@@ -275,10 +275,10 @@ async fn the_diff_command_gives_exact_bytes_in_any_encoding_or_says_what_is_miss
 
     let partial = diff(r"printf '\377\376a\0' > utf16; echo 1 > .env").await;
     let said = String::from_utf8(partial.stderr).unwrap();
-    assert!(
-        [".env", "b/utf16", "This patch is incomplete"].iter().all(|words| said.contains(words)),
-        "{said}"
-    );
+    assert!([".env", "This patch is incomplete"].iter().all(|words| said.contains(words)), "{said}");
+    fs::write(scratch.root().join("patch"), &partial.stdout).unwrap();
+    sh(&scratch, &copy, &format!("git apply '{}/patch'", scratch.root().display()));
+    assert_eq!(fs::read(copy.join("utf16")).unwrap(), b"\xff\xfea\0");
 }
 
 #[tokio::test]
@@ -294,6 +294,7 @@ async fn a_task_that_loses_harness_tells_what_it_changed() {
     assert!(lost["status"] == "error" && lost["result"]["checks"].is_null(), "{lost}");
     assert_eq!(paths(&lost["result"]), ["half"]);
     assert_eq!(bridge.call("agent_run", task(&app, [], isolated())).await["status"], "error");
-    assert_eq!(on(&bridge, "task_apply", &id).await["ok"], true);
+    assert_failure(&on(&bridge, "task_apply", &id).await, "check-failed", "not passed");
+    assert_eq!(bridge.call("task_apply", json!({"taskId": id, "force": true})).await["ok"], true);
     assert!(app.join("half").exists() && worktrees(&bridge) == 0);
 }

@@ -109,7 +109,10 @@ async fn a_worktree_is_applied_only_as_it_passed_its_checks() {
     go_on("good again", checked["checks"].clone()).await;
     assert_eq!(on(&bridge, "task_apply", &first).await["ok"], true);
 
-    let failed = bridge.call("agent_run", task(&app, write("wanted"), checked)).await;
+    let failed = done(&bridge, task(&app, write("wanted"), json!({"isolation": "worktree"}))).await;
+    let follow_up = json!({"sessionId": failed["sessionId"], "task": "Go on.", "checks": ["false"]});
+    assert_eq!(bridge.call("agent_run", follow_up).await["code"], "check-failed");
+    assert_failure(&on(&bridge, "task_apply", &failed).await, "check-failed", "not passed");
     assert_eq!(
         bridge.call("task_apply", json!({"taskId": failed["taskId"], "force": true})).await["ok"],
         true

@@ -16,16 +16,29 @@ pub fn find(message: &str) -> Option<AgentSummary> {
         .chain([&"finished"])
         .filter_map(|field| message.rfind(&format!("\"{field}\"")))
         .max()?;
-    let opens_object = |at: &usize| message[at + 1..].trim_start().starts_with('"');
-    let starts = message[..last_key].rmatch_indices('{').map(|(at, _)| at).filter(opens_object);
-    let starts: Vec<_> = starts.take(MAX_TRIES).collect();
+    let first_key = |start: usize| message[start + 1..].trim_start().strip_prefix('"');
+    let opens_with = |start: usize, key: &str| first_key(start).is_some_and(|rest| rest.starts_with(key));
+    let objects =
+        message[..last_key].rmatch_indices('{').map(|(at, _)| at).filter(|at| first_key(*at).is_some());
+    // A summary can hold more objects than are tried, as when `changes` is a list of them.
+    let likely = objects.clone().filter(|at| opens_with(*at, "finished") || opens_with(*at, "changes"));
+    let starts: Vec<_> = objects.take(MAX_TRIES).chain(likely.take(MAX_TRIES)).collect();
 
-    let valid = starts.iter().find_map(|&start| {
+    let parse = |start: usize| {
         let mut objects = serde_json::Deserializer::from_str(&message[start..]).into_iter();
-        Some((from_object(&objects.next()?.ok()?)?, start + objects.byte_offset()))
-    });
-    let valid_end = valid.as_ref().map_or(0, |(_, end)| *end);
-    let repaired = starts.iter().filter(|start| **start >= valid_end).find_map(|&start| {
+        Some((objects.next()?.ok()?, start + objects.byte_offset()))
+    };
+    // Of nested objects, the outermost ends last.
+    let valid = starts.iter().filter_map(|start| parse(*start));
+    let valid =
+        valid.filter_map(|(object, end)| Some((from_object(&object)?, end))).max_by_key(|(_, end)| *end);
+    let may_be_better = |start: usize| {
+        valid.as_ref().is_none_or(|(summary, end)| {
+            start >= *end
+                || (summary.finished.is_none() && opens_with(start, "finished") && parse(start).is_none())
+        })
+    };
+    let repaired = starts.iter().filter(|start| may_be_better(**start)).find_map(|&start| {
         let broken =
             message.get(start..=message.rfind('}')?).filter(|text| text.len() <= MAX_REPAIRED_BYTES)?;
         from_object(&serde_json::from_str(&jsonrepair_rs::jsonrepair(broken).ok()?).ok()?)
@@ -101,6 +114,13 @@ mod tests {
             (r#"{"finished": false, "leftovers": "all"}"#, Some(false)),
             (r#"{"changes": "", "finished": "False",}"#, Some(false)),
             (r#"{"finished": false}"#, Some(false)),
+            (r#"{"finished": false, "changes": [{"file": "a", "changes": "x"}]}"#, Some(false)),
+            (r#"{"finished": false, "changes": [{"file": "a", "changes": "x"}],}"#, Some(false)),
+            (
+                &json!({"finished": false, "changes": vec![json!({"file": "a"}); 40], "leftovers": ""})
+                    .to_string(),
+                Some(false),
+            ),
             (r#"The API gives {"id": 1, "finished": false}."#, None),
             ("I could not finish.", None),
         ] {

@@ -52,10 +52,8 @@ impl Finisher {
         if let Some(session) = session {
             self.history.expect(session.id.clone(), session.last_seq);
         }
-        if record.end().is_some_and(|end| end.failure.is_none())
-            && let Err(failure) = checked_work::mark(&self.snapshots, &self.store, task).await
-        {
-            tracing::warn!(task = %task.id, %failure, "cannot note that the checks passed");
+        if let Err(failure) = checked_work::mark(&self.snapshots, &self.store, record).await {
+            tracing::warn!(task = %task.id, %failure, "cannot note how the checks came out");
         }
         // The result exists only here, so a full disk is waited out.
         while let Err(failure) = self.journal.ended(ending.clone()).await {

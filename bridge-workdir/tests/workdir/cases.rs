@@ -89,6 +89,10 @@ fn large_files_are_listed_and_too_large_a_folder_is_refused() {
     assert!(matches!(undone, ApplyOutcome::Done { not_restored, .. } if not_restored == [Path::new("big")]));
     assert_eq!(sh(&project.root, "cat small"), "1\n");
 
+    let sum = sh(&project.root, "cksum big");
+    done(project.run("", "mv big backup; echo new >big").0.undo());
+    assert_eq!(sh(&project.root, "test ! -e backup; cksum big"), sum);
+
     let (task, _) = project.run("", "gzip big");
     assert!(matches!(task.undo().unwrap(), ApplyOutcome::Conflicts(found) if found.len() == 1));
     sh(&project.root, "test -f big.gz; truncate -s 3G big");
@@ -286,11 +290,11 @@ fn a_worktrees_diff_follows_its_later_changes() {
     let project = Project::new("echo 1 >f");
     let task = project.task("");
     task.begin_in_worktree().unwrap();
-    for (line, as_checked) in [("2", None), ("3", Some(false)), ("3", Some(true))] {
+    for (line, as_checked) in [("2", Checked::Unknown), ("3", Checked::Stale), ("3", Checked::Passed)] {
         sh(&task.worktree(), &format!("echo {line} >f"));
         changed(&task);
         assert!(diff(&task, "").ends_with(&format!("+{line}\n")));
-        assert_eq!(task.is_as_checked().unwrap(), as_checked);
-        task.mark_checked().unwrap();
+        assert_eq!(task.checked().unwrap(), as_checked);
+        task.mark_passed().unwrap();
     }
 }

@@ -16,7 +16,7 @@ use std::{
     sync::Once,
 };
 
-use bridge_workdir::{ApplyOutcome, DiffScope, FileStatus, Saved, TaskFolder, Workdirs};
+use bridge_workdir::{ApplyOutcome, Checked, DiffScope, FileStatus, Saved, TaskFolder, Workdirs};
 
 /// Each path's kind and mode, and its bytes or target.
 type Listing = BTreeMap<PathBuf, (u32, Vec<u8>)>;
