@@ -44,6 +44,8 @@ enum Group {
     Files,
     /// Snapshots of a large repository, beside git status
     Snapshots,
+    /// The diff of 4,000 files, beside git diff
+    Diff,
     /// Calls a second, memory and start, beside the TypeScript SDK; and latency under load
     Server,
     /// Every tool over HTTP, stdio and the command line
@@ -68,6 +70,7 @@ async fn main() {
             Group::Queue => queue::run(&bridge).await,
             Group::Sessions => sessions::run(&bridge, &sessions).await,
             Group::Snapshots => snapshots::run(),
+            Group::Diff => snapshots::diff(&bridge).await,
             Group::Tasks => tasks::run(&bridge).await,
         }
     }

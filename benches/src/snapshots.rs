@@ -2,8 +2,9 @@
 
 use std::{fs, path::Path, thread::sleep, time::Duration, time::Instant};
 
-use bridge_testkit::Scratch;
+use bridge_testkit::{Bridge, Scratch, Step, script};
 use bridge_workdir::Workdirs;
+use serde_json::json;
 
 use crate::measure::{median, milliseconds_since, table};
 
@@ -53,7 +54,9 @@ pub fn run() {
             edit(2 * round + 1);
             times[2].push(time(|| later.begin().unwrap()));
             edit(2 * round + 2);
-            times[3].push(time(|| assert_eq!(later.compare(|_| false).unwrap().len(), EDITED)));
+            times[3].push(time(|| {
+                assert_eq!(later.compare(&Default::default(), |_| false).unwrap().files.len(), EDITED)
+            }));
         }
         let [status, first, later, compare] = times.map(median);
         for (name, ours, target) in [
@@ -67,4 +70,36 @@ pub fn run() {
             );
         }
     }
+}
+
+/// The first page, which makes the whole patch, and the slowest later one, through the server.
+pub async fn diff(binary: &Path) {
+    const FILES: usize = 4_000;
+    let scratch = Scratch::new();
+    let (bridge, root) = (Bridge::builder(binary, &scratch).start().await, scratch.project("repo"));
+    (0..FILES).for_each(|number| write(&root, number, 0));
+    scratch.sh(&root, "git init -q; git add -A; git -c user.name=Bench -c user.email=bench@localhost -c gc.auto=0 commit -qm Start");
+    let (mut times, mut pages) = ([const { Vec::new() }; 3], Vec::new());
+    for _ in 0..5 {
+        let work = script([Step::bash("sed -i s/value_7/seventh/ */*/*")]);
+        let task =
+            json!({"taskId": bridge.call("agent_run", json!({"task": work, "cwd": root})).await["taskId"]});
+        let (mut size, mut offset) = (0, json!(0));
+        times[0].push(time(|| size = scratch.sh(&root, "git diff").len()));
+        let command = bridge.cli(["diff", task["taskId"].as_str().unwrap()]).into_std();
+        times[1]
+            .push(time(|| assert!({ command }.output().unwrap().stdout.len().abs_diff(size) < size / 10)));
+        while !offset.is_null() {
+            let start = Instant::now();
+            offset = bridge.call("task_diff", json!({"taskId": task["taskId"], "offset": offset})).await["nextOffset"].take();
+            pages.push(milliseconds_since(start));
+        }
+        times[2].push(pages.iter().copied().fold(0.0, f64::max));
+        pages.clear();
+        bridge.call("task_undo", task).await;
+    }
+    let [git, whole, slowest_page] = times.map(median);
+    table("Diff of 4,000 changed files", &["", "Bridge", "Target"]);
+    println!("| `diff`, the whole patch | {whole:.0} ms | `git diff`: {git:.0} ms |");
+    println!("| The slowest page of `task_diff` | {slowest_page:.2} ms | 5 ms |");
 }

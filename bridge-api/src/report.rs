@@ -1,6 +1,6 @@
 //! What a task did, as callers are told.
 
-use bridge_core::{SessionId, Stats};
+use bridge_core::{SessionId, Stats, files::FileStatus};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -17,13 +17,19 @@ pub struct Report {
     /// The first files that a check's command names and the task changed, ignored or not.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks_changed: Vec<String>,
+    /// The first ignored files and folders that it changed or removed. In a worktree, also those that it made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_changes: Vec<String>,
+    /// The first files that changed only while nothing of the task was at work. They are not in `files`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_changes: Vec<String>,
     /// What it left in git folders that git would have run, and was disarmed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disarmed: Vec<String>,
     /// Files that it wrote in its private home folder, which are gone with it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub discarded: Vec<String>,
-    /// How many entries those three lists leave out.
+    /// How many entries the lists above leave out.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub omitted_findings: usize,
     /// The agent's answer; for a task that ended early, the last thing that it said.
@@ -160,18 +166,6 @@ pub struct ChangedFile {
     pub added: Option<u64>,
     /// Lines removed, likewise.
     pub removed: Option<u64>,
-}
-
-/// What became of a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FileStatus {
-    /// It is new.
-    Added,
-    /// Its content, type or mode differs.
-    Modified,
-    /// It is gone.
-    Deleted,
 }
 
 fn is_zero(count: &usize) -> bool {

@@ -47,7 +47,7 @@ pub struct TaskRequest {
     /// Task ids to be done and applied first. Their summaries join the context.
     #[serde(default)]
     pub after: Vec<TaskId>,
-    /// Makes a retry safe: it gives the same task.
+    /// The same key gives the same task, and another key another.
     pub idempotency_key: Option<String>,
     /// Stop after this long. Default 2 hours.
     pub timeout_ms: Option<NonZeroU64>,

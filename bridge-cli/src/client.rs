@@ -7,9 +7,10 @@ use std::{
 
 use bridge_api::{
     ErrorCode, Failure,
-    tools::{HarnessState, Notices, ServerStatus, StatusGet, TaskReply, TaskResult, ToolRequest},
+    tools::{Notices, ServerStatus, StatusGet, TaskReply, TaskResult, ToolRequest},
 };
 use bridge_core::TaskId;
+use bridge_core::harness::HarnessState;
 use bridge_mcp::CALLER_PATH_HEADER;
 use http::{HeaderMap, HeaderValue};
 use http_body_util::BodyExt;

@@ -5,6 +5,7 @@ mod digest;
 mod error_code;
 mod event;
 mod figures;
+pub mod files;
 pub mod harness;
 mod ids;
 mod sandbox;

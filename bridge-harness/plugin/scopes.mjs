@@ -12,7 +12,7 @@ import { Sandbox } from './sandbox.mjs'
 
 /** @import { Agent, Config, Context, Session, Tier, ToolCall } from './types' */
 /** @typedef {{ agent: Agent, sandbox: Sandbox, tier: Tier }} Scope */
-/** @typedef {{ call: ToolCall, hasFullAccess: boolean, onFullAccess(): Promise<unknown> }} RunningCall */
+/** @typedef {{ call: ToolCall, hasFullAccess: boolean, tell(op: 'pause' | 'resume' | 'escalate'): Promise<unknown> }} RunningCall */
 
 export const FULL_ACCESS = 'danger-full-access'
 

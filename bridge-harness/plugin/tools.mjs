@@ -66,11 +66,14 @@ export function confineTools(ctx, scopes) {
 
   // Harness asks from within the tool, and tells nobody else which tier the call then has.
   wrap(ctx.approval, 'request', /** @param {{ callId?: string, agent: Agent }} request */ async (inner, request) => {
-    const [running, outcome] = [scopes.calls.getStore(), await inner(request)]
+    const running = scopes.calls.getStore()
     const isOwn = running && running.call.callId === request.callId && running.call.agent === request.agent
+    if (isOwn) await running.tell('pause')
+    const outcome = await inner(request)
+    if (isOwn) await running.tell('resume')
     if (isOwn && outcome === 'allowed-once' && running.call.arguments.sandbox_permissions === FULL_ACCESS) {
       running.hasFullAccess = true
-      await running.onFullAccess()
+      await running.tell('escalate')
     }
     return outcome
   })
@@ -90,7 +93,8 @@ async function execute(scopes, { agent, sandbox, tier }, call, next) {
   // The keeper may have been killed during the call. The next one then sweeps, and has the notices.
   const ask = (/** @type {string} */ op) => channel.call({ op }).catch(() => sandbox.ask({ op }))
   try {
-    const running = { call, hasFullAccess: false, onFullAccess: () => ask('escalate') }
+    const running = { call, hasFullAccess: false, tell: ask }
+    if (call.name === 'ask_user_question') await ask('pause')
     return await scopes.calls.run(running, async () => {
       // This first try runs nothing. It only makes Harness notice that the shell has gone.
       if (call.name === 'bash' && await endEarlierShell(agent, sandbox.name)) await next()

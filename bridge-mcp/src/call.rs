@@ -13,7 +13,7 @@ use rmcp::{RoleServer, model::ProgressNotificationParam, service::RequestContext
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::slots;
+use crate::{caller::Caller, slots};
 
 /// Carries the command line's `PATH`. It opens folders to a task, so it counts only on the private socket.
 pub const CALLER_PATH_HEADER: &str = "bridge-caller-path";
@@ -30,6 +30,7 @@ pub(crate) type DescribeProgress = Box<dyn Fn() -> String + Send>;
 #[derive(Default)]
 struct Call {
     hung_up: CancellationToken,
+    caller: Option<Caller>,
     caller_path: Option<String>,
     not_waited: AtomicBool,
     describe_progress: Mutex<Option<DescribeProgress>>,
@@ -41,11 +42,12 @@ tokio::task_local! {
 
 /// Runs a handler, and meanwhile sends progress if the client has asked for it.
 pub(crate) async fn serve<T>(context: &RequestContext<RoleServer>, handler: impl Future<Output = T>) -> T {
-    let header =
-        context.extensions.get::<http::request::Parts>().and_then(|it| it.headers.get(CALLER_PATH_HEADER));
+    let request = context.extensions.get::<http::request::Parts>();
+    let header = request.and_then(|it| it.headers.get(CALLER_PATH_HEADER));
     let caller_path = header.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
     let call = Arc::new(Call {
         hung_up: context.ct.clone(),
+        caller: request.and_then(|it| it.extensions.get().cloned()),
         caller_path,
         not_waited: AtomicBool::new(false),
         describe_progress: Mutex::new(None),
@@ -70,6 +72,12 @@ pub(crate) async fn serve<T>(context: &RequestContext<RoleServer>, handler: impl
 /// The `PATH` of the command line that made this call.
 pub(crate) fn caller_path() -> Option<String> {
     CALL.try_with(|call| call.caller_path.clone()).ok().flatten()
+}
+
+/// Whether the client has gone, or given the call up.
+pub(crate) fn has_hung_up() -> bool {
+    CALL.try_with(|call| call.hung_up.is_cancelled() || call.caller.as_ref().is_some_and(Caller::has_left))
+        .unwrap_or(false)
 }
 
 /// Why this call did not wait, if it was meant to.

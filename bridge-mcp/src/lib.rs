@@ -15,6 +15,7 @@ mod arguments;
 mod body;
 mod bridge;
 mod call;
+mod caller;
 mod endpoint;
 mod json_limits;
 mod keep_alive;

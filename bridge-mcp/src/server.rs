@@ -9,6 +9,7 @@ use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     Access, Bridge, Lineage,
+    caller::OpenSocket,
     endpoint::Endpoint,
     peer::Guard,
     slots::{self, ConnectionSlots, Slot},
@@ -126,7 +127,14 @@ impl Connection {
             Either::Right(stream) => guard.check_unix(stream).await,
         };
         let access = self.access.as_deref();
-        let service = service_fn(|request| {
+        let socket = match &self.stream {
+            Either::Left(stream) => OpenSocket::new(stream),
+            Either::Right(stream) => OpenSocket::new(stream),
+        };
+        // The service owns it, so it goes together with the stream.
+        let (endpoint, slot, peer) = (&endpoint, &slot, &peer);
+        let service = service_fn(move |mut request: http::Request<_>| {
+            request.extensions_mut().insert(socket.caller());
             let reply = endpoint.clone().handle(request, slot.clone(), peer.as_ref().err(), access);
             async { Ok::<_, Infallible>(reply.await) }
         });

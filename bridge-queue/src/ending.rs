@@ -51,7 +51,11 @@ pub fn of_attempt(task: &Task, attempt: &Attempt, evidence: &Evidence, around: &
                 fix,
             ))
         }
-        (Changes::InPlace, _) if changed_files(evidence).is_empty() => Changes::Unchanged,
+        (Changes::InPlace, _)
+            if changed_files(evidence).is_empty() && evidence.ignored_changes.is_empty() =>
+        {
+            Changes::Unchanged
+        }
         // A worktree is given up only if it has no work, in files or in git, and none can come.
         (Changes::InWorktree, Some(Ok(files)))
             if files.is_empty() && !evidence.has_commits && !work_may_arrive =>
@@ -137,6 +141,8 @@ fn result(
         repairs: turns.sent(REPAIR_MARK),
         interruptions: turns.interruptions,
         files: files.to_vec(),
+        ignored_changes: evidence.ignored_changes.clone(),
+        other_changes: evidence.other_changes.clone(),
         files_unknown: None,
         only_commits: files.is_empty() && evidence.has_commits,
         background: Vec::new(),

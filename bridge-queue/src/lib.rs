@@ -40,7 +40,9 @@ mod verdict;
 pub use queue::{Admission, Effect, FolderInUse, Queue, Settings, WriteGrant};
 pub use record::{Binding, Budget, Changes, Checkpoint, End, Record, Spec, Stage, Task, worktree_owner};
 pub use result::{Omitted, TaskResult, ToolUse};
-pub use step::{Ending, Evidence, Input, Message, RefusedHost, SessionEnd, SessionFuture, SessionView, Step};
+pub use step::{
+    Compare, Ending, Evidence, Input, Message, RefusedHost, SessionEnd, SessionFuture, SessionView, Step,
+};
 pub use time::Now;
 pub use turns::reconfigures;
 pub use verdict::missing_api_key;

@@ -24,7 +24,13 @@ pub struct TaskResult {
     pub interruptions: usize,
     /// The files that changed.
     pub files: Vec<ChangedFile>,
-    /// Why it is not known which did.
+    /// The ignored files and folders that it changed or removed.
+    #[serde(default)]
+    pub ignored_changes: Vec<String>,
+    /// The files that others changed meanwhile.
+    #[serde(default)]
+    pub other_changes: Vec<String>,
+    /// Why it is not known which files changed.
     pub files_unknown: Option<String>,
     /// No file in its worktree differs, but git has stored something new there.
     pub only_commits: bool,

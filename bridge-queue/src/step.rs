@@ -74,11 +74,20 @@ pub enum Step {
     Inspect {
         /// Whether its processes are ended first.
         stop_processes: bool,
-        /// Whether its folder is compared with the snapshot.
-        compare: bool,
+        /// How its folder is compared with the snapshot, if it is.
+        compare: Option<Compare>,
     },
     /// Store the task's end, and then remove it from the queue.
     Commit(Box<Ending>),
+}
+
+/// Whose changes a comparison can find.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compare {
+    /// The task's, and perhaps those of others.
+    OwnChanges,
+    /// Only those of others, since the task could not write.
+    OthersChanges,
 }
 
 /// A message for the agent.
@@ -158,6 +167,10 @@ pub struct SessionView {
 pub struct Evidence {
     /// The changed files, if the folder was compared.
     pub files: Option<Result<Vec<ChangedFile>, Failure>>,
+    /// The ignored files and folders that the task changed or removed.
+    pub ignored_changes: Vec<String>,
+    /// The files that others changed.
+    pub other_changes: Vec<String>,
     /// The files that a check's command names and the task changed.
     pub checks_changed: Vec<String>,
     /// Whether git has stored anything new in the worktree.

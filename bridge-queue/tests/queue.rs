@@ -128,7 +128,7 @@ fn readers_that_were_both_let_write_in_harness_do_not_claim_each_others_changes(
     }
     for id in &ids {
         queue.cancel(id, now());
-        assert!(matches!(queue.next_step(id, now()), Some(Step::Inspect { compare: false, .. })));
+        assert!(matches!(queue.next_step(id, now()), Some(Step::Inspect { compare: None, .. })));
         queue.apply(id, Input::Inspected(Box::default()), now());
         let Some(Step::Commit(ending)) = queue.next_step(id, now()) else { panic!("{id} does not end") };
         assert!(matches!(ending.record.task.changes, Changes::Unknown(_)));

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use bridge_core::SandboxMode;
+use bridge_core::{SandboxMode, files::Writers};
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Environment, Host};
@@ -31,6 +31,9 @@ pub enum KeeperRequest {
     Begin {
         tier: SandboxMode,
     },
+    /// The call waits for a person, so what is written meanwhile is not its work.
+    Pause,
+    Resume,
     /// The call has been allowed full access, so what it does to git folders stands.
     Escalate,
     /// The call has ended. Returns what was refused or disarmed since the last time, as sentences.
@@ -70,6 +73,8 @@ pub struct Findings {
     pub discarded: Vec<PathBuf>,
     /// What still runs.
     pub background: Vec<Background>,
+    /// Who has written in its folder.
+    pub writers: Writers,
 }
 
 /// A host that the proxy did not let through.

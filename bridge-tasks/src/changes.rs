@@ -11,6 +11,7 @@ use bridge_queue::{Changes, FolderInUse, Record, Task};
 use bridge_workdir::{ApplyOutcome, DiffPage, DiffScope, Saved, TaskFolder};
 
 use crate::{
+    blocking::blocking,
     bounds::{self, Bounds},
     checked_work,
     failures::workdir_failure,
@@ -98,6 +99,17 @@ impl TaskChanges {
     pub async fn undo(self: &Arc<Self>, id: &TaskId) -> Result<ChangeOutcome, Failure> {
         let (changes, id) = (Arc::clone(self), id.clone());
         self.workers.run_to_end(async move { changes.move_changes(&id, Direction::Undo).await }).await
+    }
+
+    /// Stores the outcome of each apply and undo that was made just before a crash.
+    pub(crate) async fn catch_up(self: Arc<Self>) {
+        let workdirs = self.snapshots.workdirs.clone();
+        for id in blocking(move || workdirs.with_receipts()).await {
+            let _turn = self.snapshots.locks.lock(&id).await;
+            if let Err(failure) = self.finished(&id).await {
+                tracing::warn!(task = %id, %failure, "cannot store the outcome of an apply or undo");
+            }
+        }
     }
 
     async fn diff_page(
@@ -252,6 +264,7 @@ impl TaskChanges {
         tracing::info!(task = %record.task.id, ?changes, "folder changed");
         let record = Record { task: Task { changes, ..record.task.clone() }, stage: record.stage.clone() };
         self.journal.changes_moved(record.clone()).await?;
+        self.snapshots.on_folder(&record.task, TaskFolder::drop_receipt).await;
         self.queue.update(|queue, now| queue.record_changed(&record, now));
         self.journal.announce();
         Ok(())
@@ -269,7 +282,14 @@ impl TaskChanges {
                 "wait for it, or cancel it",
             ));
         }
-        let record = self.store.record(id.clone()).await?.ok_or_else(|| bounds::task_not_found(id))?;
+        let mut record = self.store.record(id.clone()).await?.ok_or_else(|| bounds::task_not_found(id))?;
+        // A crash or a full disk can come between an apply or undo and the storing of its outcome.
+        if let Some(made) = self.snapshots.on_folder(&record.task, TaskFolder::receipt).await {
+            record.task.changes =
+                if made == bridge_workdir::Direction::Apply { Changes::Applied } else { Changes::Undone };
+            self.commit(&record, record.task.changes.clone()).await?;
+            self.snapshots.on_folder(&record.task, TaskFolder::release_but_commits).await;
+        }
         match record.task.changes {
             Changes::Unknown(failure) => Err(failure),
             Changes::Uncompared => self.compare_late(record).await,

@@ -129,6 +129,7 @@ pub fn workdir_failure(error: WorkdirError, what: &str, folder: &Path) -> Failur
         WorkdirError::WorktreeGone => {
             (ErrorCode::WorktreeGone, "discard the task with task_undo, and send it again")
         }
+        WorkdirError::Index(..) => (ErrorCode::IoError, "see what git status says there"),
         WorkdirError::Git(_) | WorkdirError::Io(_) => (ErrorCode::IoError, "check the folder and the disk"),
     };
     Failure::new(code, what, folder.display(), error, fix)

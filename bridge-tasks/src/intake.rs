@@ -1,6 +1,6 @@
 //! Takes a request through its checks and into the queue.
 
-use std::{num::NonZeroU64, path::Path, sync::Arc};
+use std::{num::NonZeroU64, path::Path, sync::Arc, time::Duration};
 
 use bridge_api::{ErrorCode, Failure, Isolation, TaskRequest};
 use bridge_core::{SessionId, TaskId, harness::Sessions, text};
@@ -22,6 +22,17 @@ use crate::{
 };
 
 const TITLE_SIZE: usize = 100;
+/// How long after its end a task is given to a caller that repeats itself, having never got a reply.
+const REPEAT_WINDOW: Duration = Duration::from_secs(3600);
+
+/// The task that a request stands for.
+#[derive(Clone, Debug)]
+pub struct Accepted {
+    /// Its id.
+    pub id: TaskId,
+    /// Whether an earlier, identical request made it.
+    pub repeated: bool,
+}
 
 /// Accepts tasks.
 pub struct Intake {
@@ -39,12 +50,21 @@ pub struct Intake {
 
 impl Intake {
     /// Checks a request and commits it. The task then runs whether or not anyone waits for it.
-    pub async fn submit(self: &Arc<Self>, request: TaskRequest) -> Result<TaskId, Failure> {
+    ///
+    /// A caller that `will_wait` before it replies must then call [`replied`](Self::replied).
+    pub async fn submit(
+        self: &Arc<Self>,
+        request: TaskRequest,
+        will_wait: bool,
+    ) -> Result<Accepted, Failure> {
         request_limits::check_request(&request)?;
-        // A repeat is answered even if its folder or session has gone since.
-        let idempotency = idempotency(&request);
-        if let Some(id) = self.repeated(idempotency.as_ref()).await? {
-            return Ok(id);
+        let (key, fingerprint) = (request.idempotency_key.clone(), fingerprint(&request));
+        let idempotency = Idempotency { key, fingerprint, unanswered: will_wait };
+        // A repeat with a key is answered even if its folder or session has gone since.
+        if idempotency.key.is_some()
+            && let Some(id) = self.repeated(&idempotency).await?
+        {
+            return Ok(Accepted { id, repeated: true });
         }
         if !request.after.is_empty()
             && let Some(missing) = self.store.first_missing(request.after.clone()).await?
@@ -54,6 +74,16 @@ impl Intake {
         let task = self.check(&request).await?;
         let (intake, prompt) = (Arc::clone(self), Prompt { task: request.task, context: request.context });
         self.workers.run_to_end(async move { intake.commit(task, prompt, idempotency).await }).await
+    }
+
+    /// Notes whether the caller was still there for the reply. If not, its repeat gets this task even once that has ended.
+    pub fn replied(&self, id: TaskId, was_heard: bool) {
+        let store = self.store.clone();
+        self.workers.spawn(async move {
+            if let Err(failure) = store.set_unanswered(id, !was_heard).await {
+                tracing::warn!(%failure, "cannot note a reply");
+            }
+        });
     }
 
     /// Closes the jail around folders whose tasks have all expired.
@@ -167,11 +197,11 @@ impl Intake {
         &self,
         task: Task,
         prompt: Prompt,
-        idempotency: Option<Idempotency>,
-    ) -> Result<TaskId, Failure> {
+        idempotency: Idempotency,
+    ) -> Result<Accepted, Failure> {
         let _turn = self.turn.lock().await;
-        if let Some(id) = self.repeated(idempotency.as_ref()).await? {
-            return Ok(id);
+        if let Some(id) = self.repeated(&idempotency).await? {
+            return Ok(Accepted { id, repeated: true });
         }
         let limit = self.settings.max_queue;
         if self.queue.read().ids().len() >= limit {
@@ -189,12 +219,17 @@ impl Intake {
         self.bounds.jail.folders().open(task.spec.cwd.clone());
         let id = task.id.clone();
         self.queue.update(|queue, now| queue.add([Record::queued(task)], now));
-        Ok(id)
+        Ok(Accepted { id, repeated: false })
     }
 
-    /// The task that an earlier request with this key made.
-    async fn repeated(&self, idempotency: Option<&Idempotency>) -> Result<Option<TaskId>, Failure> {
-        let Some(Idempotency { key, fingerprint }) = idempotency else { return Ok(None) };
+    /// The task that an earlier request like this one made.
+    async fn repeated(
+        &self,
+        Idempotency { key, fingerprint, .. }: &Idempotency,
+    ) -> Result<Option<TaskId>, Failure> {
+        let Some(key) = key else {
+            return self.store.by_fingerprint(fingerprint.clone(), Timestamp::now() - REPEAT_WINDOW).await;
+        };
         match self.store.by_key(key.clone()).await? {
             Some((id, earlier)) if earlier != *fingerprint => {
                 let why = format_args!("{id} was made with it from other arguments");
@@ -212,13 +247,16 @@ impl Intake {
 }
 
 /// Only what was given counts towards the fingerprint, so that a later version with more arguments agrees.
-fn idempotency(request: &TaskRequest) -> Option<Idempotency> {
-    let key = request.idempotency_key.clone()?;
-    let mut given = serde_json::to_value(request).ok()?;
-    let fields = given.as_object_mut()?;
-    fields.retain(|_, value| {
-        !(value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty))
-    });
-    fields.sort_keys();
-    Some(Idempotency { key, fingerprint: Sha256::digest(given.to_string()).to_vec() })
+fn fingerprint(request: &TaskRequest) -> Vec<u8> {
+    let mut given = serde_json::to_value(request).unwrap_or_default();
+    // An empty `checks` drops the inherited ones. With a key it is left out, as in the stored fingerprints.
+    let drops_checks = request.idempotency_key.is_none() && request.checks.is_some();
+    if let Some(fields) = given.as_object_mut() {
+        fields.retain(|name, value| {
+            let is_empty = value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty);
+            !is_empty || (name == "checks" && drops_checks)
+        });
+        fields.sort_keys();
+    }
+    Sha256::digest(given.to_string()).to_vec()
 }

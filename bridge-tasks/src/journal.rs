@@ -68,10 +68,10 @@ impl Journal {
         &self,
         record: Record,
         prompt: Prompt,
-        key: Option<Idempotency>,
+        idempotency: Idempotency,
     ) -> Result<(), Failure> {
         let event = self.with_receivers(Event::TaskAccepted { task: heading(&record, Status::Queued) }, None);
-        self.store.insert(record, prompt, key, event).await
+        self.store.insert(record, prompt, idempotency, event).await
     }
 
     pub async fn started(&self, record: Record) -> Result<(), Failure> {

@@ -43,7 +43,7 @@ pub use blocking::{blocking, with_harness_timeout};
 pub use changes::{ChangeOutcome, TaskChanges};
 pub use controls::Controls;
 pub use failures::{history_failure, jail_failure, sandbox_failure};
-pub use intake::Intake;
+pub use intake::{Accepted, Intake};
 pub use journal::AUDIT_LOG;
 pub use policies::Policies;
 pub use pool::{choose_model, choose_preset};

@@ -14,6 +14,7 @@ const FILES_UNKNOWN_SIZE: usize = 400;
 const LISTED_COMMANDS: usize = 5;
 const COMMAND_SIZE: usize = 150;
 const LISTED_FINDINGS: usize = 5;
+const PATH_SIZE: usize = 120;
 const FINDING_SIZE: usize = 300;
 const ONLY_COMMITS: &str = "No file differs, but git stored new work in the worktree: a commit, a stash or staged \
     content. task_apply brings only files, so first have this session check that work out.";
@@ -35,8 +36,17 @@ fn outline(result: &TaskResult) -> Report {
     let listed = |all: &[String]| {
         all.iter().take(LISTED_FINDINGS).map(|it| text::cut(it, FINDING_SIZE).into()).collect()
     };
-    let findings = [result.refused.len(), result.disarmed.len(), result.discarded.len()];
-    let unlisted: usize = findings.iter().map(|count| count.saturating_sub(LISTED_FINDINGS)).sum();
+    let paths =
+        |all: &[String]| all.iter().take(LISTED_FINDINGS).map(|it| text::cut(it, PATH_SIZE).into()).collect();
+    let lists = [
+        &result.checks_changed,
+        &result.ignored_changes,
+        &result.other_changes,
+        &result.disarmed,
+        &result.discarded,
+    ];
+    let counts = lists.iter().map(|list| list.len()).chain([result.refused.len()]);
+    let unlisted: usize = counts.map(|count| count.saturating_sub(LISTED_FINDINGS)).sum();
     let without_output = |check: &Check| Check {
         command: text::cut(&check.command, CHECK_COMMAND_SIZE).into(),
         output: String::new(),
@@ -45,12 +55,9 @@ fn outline(result: &TaskResult) -> Report {
     Report {
         session_id: result.session.clone(),
         refused: result.refused.iter().take(LISTED_FINDINGS).cloned().collect(),
-        checks_changed: result
-            .checks_changed
-            .iter()
-            .take(LISTED_FINDINGS)
-            .map(|path| text::cut(path, COMMAND_SIZE).into())
-            .collect(),
+        checks_changed: paths(&result.checks_changed),
+        ignored_changes: paths(&result.ignored_changes),
+        other_changes: paths(&result.other_changes),
         disarmed: listed(&result.disarmed),
         discarded: listed(&result.discarded),
         omitted_findings: result.omitted.findings + unlisted,
@@ -141,7 +148,8 @@ fn json_size(value: &impl Serialize) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use bridge_api::{ChangedFile, FileStatus};
+    use bridge_api::ChangedFile;
+    use bridge_core::files::FileStatus;
     use bridge_queue::{Omitted, ToolUse};
 
     use super::*;
@@ -169,6 +177,8 @@ mod tests {
             repairs: 0,
             interruptions: 0,
             files: Vec::new(),
+            ignored_changes: Vec::new(),
+            other_changes: Vec::new(),
             files_unknown: None,
             only_commits: false,
             background: vec![Background { command: long(), url: None }; 9],

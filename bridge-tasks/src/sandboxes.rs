@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bridge_api::{Background, Check, Failure};
-use bridge_core::{SessionId, TaskId, harness::AgentNeeds};
+use bridge_core::{SessionId, TaskId, files::Writers, harness::AgentNeeds};
 use bridge_fs_jail::{Jail, names};
 use bridge_queue::{Evidence, RefusedHost, Task};
 use bridge_sandbox::{Error, Host, Sandbox, Sandboxes};
@@ -86,14 +86,19 @@ impl TaskSandboxes {
         }
     }
 
-    /// The sandbox's share of the evidence at a task's end.
-    pub async fn inspect(&self, id: &TaskId, stop_processes: bool) -> Evidence {
+    /// The sandbox's share of the evidence at a task's end, and who has written in its folder.
+    pub async fn inspect(&self, id: &TaskId, stop_processes: bool) -> (Evidence, Writers) {
         let findings = match self.call(id, move |sandbox| sandbox.finish(stop_processes)).await {
             Ok(findings) => findings,
-            Err(failure) => return Evidence { sandbox_failure: Some(failure), ..Evidence::default() },
+            Err(failure) => {
+                return (
+                    Evidence { sandbox_failure: Some(failure), ..Evidence::default() },
+                    Writers::default(),
+                );
+            }
         };
         let (running, refused) = (findings.background.into_iter(), findings.refused_hosts.into_iter());
-        Evidence {
+        let evidence = Evidence {
             background: running.map(|it| Background { command: it.command, url: it.url }).collect(),
             refused_hosts: refused
                 .map(|it| RefusedHost { host: it.host.to_string(), obstacle: it.obstacle })
@@ -101,7 +106,8 @@ impl TaskSandboxes {
             disarmed: findings.disarmed,
             discarded: findings.discarded.iter().map(|path| names::show(path).into()).collect(),
             ..Evidence::default()
-        }
+        };
+        (evidence, findings.writers)
     }
 
     /// Ends all its processes, and returns whether a command was among them.

@@ -1,12 +1,15 @@
 //! A task's snapshot and worktree: `bridge_workdir`, off the async thread and with the jail's rule on secret names.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use bridge_api::{ChangedFile, Failure, FileStatus};
-use bridge_core::TaskId;
-use bridge_fs_jail::{Jail, names};
+use bridge_api::Failure;
+use bridge_core::{TaskId, files::Writers};
+use bridge_fs_jail::Jail;
 use bridge_queue::{Changes, Input, Task};
-use bridge_workdir::{FileChange, Saved, TaskFolder, Workdirs};
+use bridge_workdir::{Saved, Summary, TaskFolder, Workdirs};
 
 use crate::{blocking::blocking, check_paths, failures::workdir_failure, task_locks::TaskLocks};
 
@@ -60,30 +63,29 @@ impl Snapshots {
         let (checks, cwd, isolated) = (task.spec.checks.clone(), task.spec.cwd.clone(), task.spec.isolated);
         self.on_folder(task, move |folder| {
             begin(folder)?;
-            if isolated && !checks.is_empty() {
+            if checks.is_empty() {
+                return Ok(());
+            }
+            if isolated {
                 folder.mark_not_passed()?;
             }
-            if checks.is_empty() { Ok(()) } else { folder.note_files(&check_paths::named(&checks, &cwd)) }
+            folder.note_files(&check_paths::named(&checks, &cwd))
         })
         .await
     }
 
     /// The files that the task's checks name, and that it has changed.
-    pub async fn checks_changed(&self, task: &Task) -> Vec<String> {
+    pub async fn checks_changed(&self, task: &Task) -> Vec<PathBuf> {
         if task.spec.checks.is_empty() {
             return Vec::new();
         }
         // If the folder cannot be looked at, the result says so of all its files.
-        let changed = self.on_folder(task, TaskFolder::changed_noted_files).await.unwrap_or_default();
-        changed.iter().map(|path| names::show(path).into()).collect()
+        self.on_folder(task, TaskFolder::changed_noted_files).await.unwrap_or_default()
     }
 
     /// Records what a task has changed by now, and lists the files.
-    pub async fn compare(&self, task: &Task) -> Result<Vec<ChangedFile>, Failure> {
-        self.scan(task, CANNOT_COMPARE, |folder, is_secret| {
-            Ok(folder.compare(is_secret)?.into_iter().map(changed_file).collect())
-        })
-        .await
+    pub async fn compare(&self, task: &Task, writers: Writers) -> Result<Summary, Failure> {
+        self.scan(task, CANNOT_COMPARE, move |folder, is_secret| folder.compare(&writers, is_secret)).await
     }
 
     /// Records what a task has changed by now, without the cost of counting lines.
@@ -114,13 +116,4 @@ impl Snapshots {
         let seen = self.on_folder(task, move |folder| scan(folder, &|path| jail.is_sensitive(path))).await;
         seen.map_err(|error| workdir_failure(error, what_failed, task.folder()))
     }
-}
-
-fn changed_file(FileChange { path, status, added, removed }: FileChange) -> ChangedFile {
-    let status = match status {
-        bridge_workdir::FileStatus::Added => FileStatus::Added,
-        bridge_workdir::FileStatus::Modified => FileStatus::Modified,
-        bridge_workdir::FileStatus::Deleted => FileStatus::Deleted,
-    };
-    ChangedFile { path: names::show(&path).into(), status, added, removed }
 }

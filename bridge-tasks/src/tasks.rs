@@ -232,6 +232,7 @@ impl Tasks {
         workers.spawn(watcher.run());
         workers.spawn(self.answers.relay.clone().keep_deadlines());
         workers.spawn(sweeper.run());
+        workers.spawn(self.changes.clone().catch_up());
         workers.spawn(upkeep::release_finished_sandboxes(queue.clone(), sandboxes.clone()));
         workers.spawn(upkeep::recycle(queue.clone(), harness.clone(), settings.max_idle_agents));
         for (number, hook) in (1..).zip(&settings.webhooks) {

@@ -28,8 +28,11 @@ async fn a_runner_that_panics_ends_its_task_and_frees_its_folder() {
 
     let request =
         TaskRequest { task: "Write.".into(), cwd: Some(project.path().into()), ..TaskRequest::default() };
-    let ids =
-        [tasks.intake.submit(request.clone()).await.unwrap(), tasks.intake.submit(request).await.unwrap()];
+    let submit = async |key: &str| {
+        let request = TaskRequest { idempotency_key: Some(key.into()), ..request.clone() };
+        tasks.intake.submit(request, false).await.unwrap().id
+    };
+    let ids = [submit("first").await, submit("second").await];
     let waited =
         tasks.reader.wait(&ids, Wait::default(), tokio::time::sleep(Duration::from_secs(60))).await.unwrap();
     let codes: Vec<_> =

@@ -4,7 +4,7 @@
 //! is already right is skipped, so a run whose end was not recorded can be repeated.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     ffi::OsString,
     fs, io,
     path::{Path, PathBuf},
@@ -14,11 +14,12 @@ use cap_std::fs::Dir;
 
 use crate::{
     Result, attributes,
-    changes::{Change, Changes, Side},
+    changes::{Change, Changes, Role, Side},
+    contents::MAX_KEPT_BYTES,
     git::{self, Git},
+    handle,
     replace::{Step, blocking_parent, version_at},
     rollback,
-    scan::{self, MAX_KEPT_BYTES},
     tree::{self, Version, is_leaf},
 };
 
@@ -29,9 +30,9 @@ pub enum ApplyOutcome {
     Done {
         /// How many files were written or removed.
         files: usize,
-        /// A folder that has the files as they were just before, if any were replaced.
+        /// A folder that has the files as they were just before, if any were replaced, and a worktree's small ignored ones.
         saved: Option<PathBuf>,
-        /// Files that stay as they are, since their old version was too large to keep.
+        /// What stays as it is, since its old version was not kept, or since it is ignored and has changed again.
         not_restored: Vec<PathBuf>,
     },
     /// Nothing was changed.
@@ -48,10 +49,19 @@ pub struct Conflict {
 }
 
 /// Which way a task's changes are made.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
+    /// From its worktree into its folder.
     Apply,
+    /// Back out of its folder.
     Undo,
+}
+
+impl Direction {
+    /// What a rollback file becomes once its changes have been made this way.
+    pub(crate) fn receipt(self, rollback_file: &Path) -> PathBuf {
+        rollback_file.with_extension(if self == Self::Apply { "applied" } else { "undone" })
+    }
 }
 
 struct Planner<'a> {
@@ -61,7 +71,8 @@ struct Planner<'a> {
     from: Side,
     to: Side,
     merges: tempfile::TempDir,
-    rewritten: HashSet<OsString>,
+    /// The task's versions of its files, by their hashes.
+    after: HashMap<blake3::Hash, &'a Change>,
 }
 
 /// What one change calls for.
@@ -81,20 +92,27 @@ pub fn apply(
     direction: Direction,
 ) -> Result<ApplyOutcome> {
     rollback::take_back(rollback_file)?;
-    let dir = &scan::open_folder(folder)?;
+    let dir = &handle::open_folder(folder)?;
     let (from, to) = match direction {
         Direction::Apply => (Side::Before, Side::After),
         Direction::Undo => (Side::After, Side::Before),
     };
     let merges = tempfile::tempdir_in(&changes.folder)?;
-    let planner = Planner { git, changes, dir, from, to, merges, rewritten: changes.rewritten() };
+    let after = changes.list.iter().filter_map(|change| match (&change.after, change.role) {
+        (Version::File { hash, .. }, Role::Task | Role::Moved) => Some((*hash, change)),
+        _ => None,
+    });
+    let planner = Planner { git, changes, dir, from, to, merges, after: after.collect() };
     let (mut steps, mut conflicts, mut not_restored) = (Vec::new(), Vec::new(), Vec::new());
-    for change in &changes.list {
+    for change in changes.list.iter().filter(|change| !matches!(change.role, Role::LeftBehind | Role::Other))
+    {
         match planner.plan(change)? {
             Plan::Skip => {}
-            Plan::NotRestored => not_restored.push(change.path.clone().into()),
             Plan::Take(step) => steps.push(step),
-            Plan::Conflict(why) => conflicts.push(Conflict { path: change.path.clone().into(), why }),
+            Plan::Conflict(why) if change.role != Role::Ignored => {
+                conflicts.push(Conflict { path: change.path.clone().into(), why });
+            }
+            Plan::Conflict(_) | Plan::NotRestored => not_restored.push(change.path.clone().into()),
         }
     }
     conflicts.extend(obstacles(dir, &steps)?);
@@ -104,19 +122,29 @@ pub fn apply(
 
     let saved = tempfile::Builder::new().prefix("replaced-").tempdir_in(&changes.folder)?.keep();
     let files = steps.iter().filter(|step| is_leaf(&step.now) || is_leaf(&step.wanted)).count();
-    let any_saved = rollback::replace(rollback_file, folder, steps, &saved)?;
+    let receipt = direction.receipt(rollback_file);
+    let mut any_saved = rollback::replace(rollback_file, &receipt, folder, dir, steps, &saved)?;
+    if direction == Direction::Apply {
+        // The changes are made, so this must not fail them. The record has these files all the same.
+        for change in changes.list.iter().filter(|change| change.role == Role::LeftBehind) {
+            any_saved |= is_leaf(&change.after) && changes.link_into(&saved, change, Side::After).is_ok();
+        }
+    }
     Ok(ApplyOutcome::Done { files, saved: any_saved.then_some(saved), not_restored })
 }
 
 impl Planner<'_> {
     fn plan(&self, change: &Change) -> Result<Plan> {
         let (path, base) = (Path::new(&change.path), change.version(self.from));
+        if *change.version(self.to) == Version::NotKept {
+            return Ok(Plan::NotRestored);
+        }
         let mut step = Step {
             path: change.path.clone(),
             now: version_at(self.dir, path)?,
             wanted: change.version(self.to).clone(),
             source: self.copy_to_restore(change).into(),
-            keeps_links: self.rewritten.contains(&change.path) && attributes::has_other_names(self.dir, path),
+            keeps_links: change.keeps_links && attributes::has_other_names(self.dir, path),
         };
         if [base, &step.wanted, &step.now].contains(&&Version::Unreadable) {
             return Ok(Plan::Conflict("it cannot be read, or could not be"));
@@ -172,8 +200,7 @@ impl Planner<'_> {
         if change.shown || own.exists() {
             return own;
         }
-        let has_them = |other: &&Change| matches!(&other.after, Version::File { hash, .. } if hash == wanted);
-        self.changes.list.iter().find(has_them).map_or(own, |other| self.changes.copy_of(other, Side::After))
+        self.after.get(wanted).map_or(own, |other| self.changes.copy_of(other, Side::After))
     }
 
     /// Merges the file as it is now with `source`, and points `source` at the result.
@@ -181,7 +208,7 @@ impl Planner<'_> {
         let (mut copy, merged) =
             tempfile::NamedTempFile::new_in(&self.merges)?.keep().map_err(|error| error.error)?;
         let (base, mut now) =
-            (self.changes.copy_of(change, self.from), scan::open(self.dir, change.path.as_ref())?);
+            (self.changes.copy_of(change, self.from), handle::open(self.dir, change.path.as_ref())?);
         if now.metadata()?.len() > MAX_KEPT_BYTES || !base.exists() {
             return Ok(None);
         }

@@ -6,7 +6,7 @@ use cap_std::fs::{Dir, Metadata, MetadataExt};
 use rustix::fs::{AtFlags, Gid, Uid};
 use xattr::FileExt;
 
-use crate::scan;
+use crate::handle;
 
 /// Gives the new `path` the owner of what is at `replaced`, or else, for root, that of its folder.
 /// Only root can give a file away, so for others a failure is no error.
@@ -27,7 +27,7 @@ pub fn inherit_owner(dir: &Dir, path: &Path, replaced: Option<&Path>) -> io::Res
 /// Copies the extended attributes, access lists among them, that this user may set. It must come before `draft`
 /// is written, so that the kernel takes capabilities from the new bytes.
 pub fn copy_extended(dir: &Dir, replaced: &Path, draft: &File) {
-    let Ok(old) = scan::open(dir, replaced).map(cap_std::fs::File::into_std) else { return };
+    let Ok(old) = handle::open(dir, replaced).map(cap_std::fs::File::into_std) else { return };
     for name in old.list_xattr().into_iter().flatten() {
         if let Ok(Some(value)) = old.get_xattr(&name) {
             let _ = draft.set_xattr(&name, &value);

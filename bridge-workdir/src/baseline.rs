@@ -9,13 +9,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cap_std::fs::Dir;
-
 use crate::{
-    Error, Result,
-    git::Git,
-    scan::{Ignoring, scan},
-    tree::{self, Content, Snapshot, Tree},
+    Error, Result, format_1,
+    scan::{Folder, Purpose, nanoseconds, scan},
+    stored,
+    tree::{self, Content, Tree},
 };
 
 pub const SNAPSHOT: &str = "snapshot";
@@ -26,9 +24,17 @@ const SLACK_BYTES: u64 = 32 << 20;
 const MAX_CACHE_BYTES: u64 = 4 << 30;
 const MAX_FOLDERS: usize = 256;
 
-/// Snapshots `source`, and links the result into the folder `task`.
-pub fn take(caches: &Path, source: &Path, dir: &Dir, git: &Git, task: &Path) -> Result<Snapshot> {
-    let cache = cache_of(caches, source);
+/// A folder as a task found it, with the bytes of its files.
+pub struct Snapshot {
+    pub root: Tree,
+    pub pack: Pack,
+    /// In nanoseconds since the epoch, by the file system's clock.
+    pub taken_at: i64,
+}
+
+/// Snapshots a folder, and links the result into the new folder `task`.
+pub fn take(caches: &Path, folder: Folder<'_>, task: &Path) -> Result<Snapshot> {
+    let cache = cache_of(caches, folder.path);
     if !cache.exists() {
         evict(caches);
     }
@@ -39,25 +45,19 @@ pub fn take(caches: &Path, source: &Path, dir: &Dir, git: &Git, task: &Path) -> 
 
     // The pack's size is stored too: after a power cut it can be shorter than its snapshot says.
     let pack_size = fs::metadata(cache.join(PACK)).map_or(0, |pack| pack.len());
-    let usable = |(earlier, size): &(Snapshot, u64)| {
-        *size <= pack_size && pack_size <= 2 * kept_bytes(&earlier.root) + SLACK_BYTES
+    let usable = |(earlier, size): &(Tree, u64)| {
+        *size <= pack_size && pack_size <= 2 * kept_bytes(earlier) + SLACK_BYTES
     };
-    let earlier = tree::load(&cache.join(SNAPSHOT)).ok().filter(usable).map(|(earlier, _)| earlier);
+    let earlier = load(&cache).ok().filter(usable).map(|(earlier, _)| earlier);
     if earlier.is_none() {
         [SNAPSHOT, PACK].into_iter().for_each(|name| _ = fs::remove_file(cache.join(name)));
     }
     let pack = File::options().write(true).create(true).truncate(false).open(cache.join(PACK))?;
     let start = pack.metadata()?.len();
     let extend = || {
-        let snapshot = scan(
-            dir,
-            source,
-            earlier.as_ref().unwrap_or(&Snapshot::default()),
-            Ignoring::AsNow(git),
-            Some(&pack),
-        )?;
+        let snapshot = scan(folder, earlier.as_ref().unwrap_or(&Tree::default()), Purpose::Start(&pack))?;
         if earlier.as_ref() != Some(&snapshot) {
-            tree::save(&cache.join(SNAPSHOT), &(&snapshot, pack.metadata()?.len()))?;
+            stored::save(&cache.join(SNAPSHOT), &(&snapshot, pack.metadata()?.len()))?;
         }
         Ok::<_, Error>(snapshot)
     };
@@ -65,13 +65,25 @@ pub fn take(caches: &Path, source: &Path, dir: &Dir, git: &Git, task: &Path) -> 
     let snapshot = extend().inspect_err(|_| _ = pack.set_len(start))?;
     // The snapshot is linked last, since it is the sign that the task has begun.
     [PACK, SNAPSHOT].into_iter().try_for_each(|name| fs::hard_link(cache.join(name), task.join(name)))?;
-    Ok(snapshot)
+    with_pack(snapshot, task)
 }
 
 /// The snapshot that was linked into `task`.
-pub fn linked(task: &Path) -> Result<(Snapshot, Pack)> {
-    let (snapshot, _): (Snapshot, u64) = tree::load(&task.join(SNAPSHOT))?;
-    Ok((snapshot, Pack(File::open(task.join(PACK))?)))
+pub fn linked(task: &Path) -> Result<Snapshot> {
+    with_pack(load(task)?.0, task)
+}
+
+fn with_pack(root: Tree, task: &Path) -> Result<Snapshot> {
+    let made = task.metadata()?;
+    let taken_at = nanoseconds(made.created().or_else(|_| made.modified())?);
+    Ok(Snapshot { root, pack: Pack(File::open(task.join(PACK))?), taken_at })
+}
+
+/// A tree, and how long its pack was.
+fn load(folder: &Path) -> Result<(Tree, u64)> {
+    stored::load_or_upgrade(&folder.join(SNAPSHOT), |(old, size): (format_1::Snapshot, u64)| {
+        (old.root.into(), size)
+    })
 }
 
 /// Makes the next snapshot of `source` read every file again.

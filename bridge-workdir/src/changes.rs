@@ -4,7 +4,6 @@
 //! with `cp`.
 
 use std::{
-    collections::HashSet,
     ffi::OsString,
     fs,
     io::{self, Read},
@@ -12,23 +11,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cap_std::fs::{Dir, MetadataExt};
+use bridge_core::files::FileStatus;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Result,
-    baseline::Pack,
-    scan,
-    tree::{self, Difference, Node, Snapshot, Version, is_leaf},
+    Result, format_1, stored,
+    tree::{self, Version, is_leaf},
 };
 
 const LIST: &str = "changes";
-/// Git reads both versions whole, so it is not shown larger files.
-const MAX_DIFFED_BYTES: u64 = 8 << 20;
-/// Holds another `a` and `b`, for files that are too large or too secret for a diff.
+/// Holds another `a` and `b`, for the files that are in no diff.
 const UNSHOWN: &str = "unshown";
 const DISCARDED: &str = "discarded";
-const REWRITTEN: &str = "rewritten";
 /// Holds the diffs that have been asked for.
 pub const PATCHES: &str = "patches";
 
@@ -59,50 +53,31 @@ pub struct Change {
     pub after: Version,
     /// Whether a diff shows it.
     pub shown: bool,
+    pub role: Role,
+    /// Whether the file's hard links are to share the change. They are not if the task made it a link to another
+    /// file, which its undo would overwrite.
+    pub keeps_links: bool,
 }
 
-/// A file that a task changed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FileChange {
-    /// Its path from the task's folder.
-    pub path: PathBuf,
-    /// What became of it.
-    pub status: FileStatus,
-    /// Lines added, if it is text that a diff shows.
-    pub added: Option<u64>,
-    /// Lines removed, likewise.
-    pub removed: Option<u64>,
-}
-
-/// What became of a file. A rename is a deletion and an addition.
+/// How a change is reported, and whether it is applied and undone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum FileStatus {
-    /// It is new.
-    Added,
-    /// Its content, mode or kind differs.
-    Modified,
-    /// It is gone.
-    Deleted,
+pub enum Role {
+    /// One of the task's files.
+    Task,
+    /// Likewise, but the file is older than the task, which moved it here from where it was ignored.
+    Moved,
+    /// The task changed or removed something ignored. Undo restores it if it can.
+    Ignored,
+    /// Something ignored in a worktree, which is never applied.
+    LeftBehind,
+    /// Someone else's. No version of it is kept.
+    Other,
 }
 
 pub struct Changes {
     pub folder: PathBuf,
     /// Each folder ahead of what is in it.
     pub list: Vec<Change>,
-}
-
-/// The folder as the task found it, with the bytes of its files.
-pub struct Before<'a> {
-    pub snapshot: &'a Snapshot,
-    pub pack: &'a Pack,
-}
-
-/// The folder as it is now.
-pub struct After<'a> {
-    pub snapshot: &'a Snapshot,
-    pub dir: &'a Dir,
-    pub is_worktree: bool,
 }
 
 impl Change {
@@ -113,95 +88,42 @@ impl Change {
         }
     }
 
+    /// Whether something other than a folder was there, or is.
+    pub fn is_of_a_leaf(&self) -> bool {
+        is_leaf(&self.before) || is_leaf(&self.after)
+    }
+
+    /// `None` unless it is one of the task's files.
     pub fn status(&self) -> Option<FileStatus> {
-        match (is_leaf(&self.before), is_leaf(&self.after)) {
-            (false, false) => None,
-            (false, true) => Some(FileStatus::Added),
-            (true, true) => Some(FileStatus::Modified),
-            (true, false) => Some(FileStatus::Deleted),
+        match (self.role, is_leaf(&self.before), is_leaf(&self.after)) {
+            (Role::Moved, ..) | (Role::Task, true, true) => Some(FileStatus::Modified),
+            (Role::Task, false, true) => Some(FileStatus::Added),
+            (Role::Task, true, false) => Some(FileStatus::Deleted),
+            _ => None,
         }
     }
 }
 
 impl Changes {
+    /// An empty list, in place of any that `folder` has.
+    pub fn new(folder: &Path) -> Self {
+        Self::forget(folder);
+        Self { folder: folder.to_owned(), list: Vec::new() }
+    }
+
     pub fn load(folder: &Path) -> Result<Self> {
-        Ok(Self { list: tree::load(&folder.join(LIST))?, folder: folder.to_owned() })
+        let upgrade = |old: Vec<format_1::Change>| old.into_iter().map(Into::into).collect();
+        Ok(Self { list: stored::load_or_upgrade(&folder.join(LIST), upgrade)?, folder: folder.to_owned() })
+    }
+
+    pub fn save(&self) -> Result<()> {
+        stored::save(&self.folder.join(LIST), &self.list)
     }
 
     pub fn forget(folder: &Path) {
-        [LIST, REWRITTEN].into_iter().for_each(|name| _ = fs::remove_file(folder.join(name)));
-        Side::BOTH
-            .map(Side::folder)
-            .into_iter()
-            .chain([UNSHOWN, PATCHES])
-            .for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
-    }
-
-    /// Stores in `folder` how the two differ.
-    pub fn record(
-        folder: &Path,
-        start: Before<'_>,
-        end: After<'_>,
-        is_secret: impl Fn(&Path) -> bool,
-    ) -> Result<Self> {
-        Self::forget(folder);
-        let mut changes = Self { folder: folder.to_owned(), list: Vec::new() };
-        let (mut differences, mut rewritten) = (Vec::new(), Vec::new());
-        tree::differences(
-            Some(&start.snapshot.root),
-            Some(&end.snapshot.root),
-            Path::new(""),
-            &mut differences,
-        );
-        for Difference { path, before, after } in differences {
-            let (old, new) = (before.and_then(Node::file), after.and_then(Node::file));
-            let before = before.map_or(Version::Absent, Node::version);
-            let mut after = after.map_or(Version::Absent, Node::version);
-            let is_small = old.iter().chain(&new).all(|file| file.size <= MAX_DIFFED_BYTES);
-            let may_show = is_small && !is_secret(&path);
-            let mut new_bytes = None;
-            if let Some(file) = new.filter(|file| file.hash.is_some()) {
-                // A background command may have changed the file since the scan.
-                match scan::open(end.dir, &path) {
-                    Ok(open) if open.metadata()?.is_file() => new_bytes = Some(open.take(file.size)),
-                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        after = Version::Unreadable
-                    }
-                    Err(error) if !scan::is_gone(&error) => return Err(error.into()),
-                    _ => after = Version::Absent,
-                }
-            }
-            // What could not be read was never copied to the worktree, so the task did not delete it.
-            let was_never_copied =
-                end.is_worktree && before == Version::Unreadable && after == Version::Absent;
-            if before == after || was_never_copied {
-                continue;
-            }
-            let shown = may_show && before != Version::Unreadable && after != Version::Unreadable;
-            let is_same_file = |old: &tree::File| {
-                let now = end.dir.symlink_metadata(&path).ok().filter(|found| found.nlink() > 1);
-                old.stamp.zip(now).is_some_and(|(then, now)| then.inode == now.ino())
-            };
-            if new_bytes.is_some() && old.is_some_and(|old| end.is_worktree || is_same_file(old)) {
-                rewritten.push(path.as_os_str().to_owned());
-            }
-            let mut change = Change { path: path.into(), before, after, shown };
-            let old_bytes = old.map(|file| start.pack.read(file)).transpose()?.flatten();
-            changes.store_copy(&mut change, Side::Before, old_bytes.as_deref())?;
-            changes.store_copy(&mut change, Side::After, new_bytes)?;
-            changes.list.push(change);
-        }
-        if !rewritten.is_empty() {
-            tree::save(&folder.join(REWRITTEN), &rewritten)?;
-        }
-        tree::save(&folder.join(LIST), &changes.list)?;
-        Ok(changes)
-    }
-
-    /// The files whose hard links are to share the change. One that the task made a link to another is not among
-    /// them, or its undo would overwrite that other.
-    pub fn rewritten(&self) -> HashSet<OsString> {
-        tree::load(&self.folder.join(REWRITTEN)).unwrap_or_default()
+        let _ = fs::remove_file(folder.join(LIST));
+        let copies = Side::BOTH.map(Side::folder).into_iter().chain([UNSHOWN, PATCHES]);
+        copies.for_each(|name| _ = fs::remove_dir_all(folder.join(name)));
     }
 
     /// Differs between any two outcomes of a task's files.
@@ -234,7 +156,8 @@ impl Changes {
         Ok(folder.exists().then_some(folder))
     }
 
-    fn store_copy(&self, change: &mut Change, side: Side, bytes: Option<impl Read>) -> io::Result<()> {
+    /// Keeps one side of a change. `bytes` are those of a file.
+    pub fn store_copy(&self, change: &mut Change, side: Side, bytes: Option<impl Read>) -> io::Result<()> {
         let copy = self.copy_of(change, side);
         let make_parent = || fs::create_dir_all(copy.parent().unwrap_or(&copy));
         let version = match side {
@@ -251,21 +174,5 @@ impl Changes {
             }
             _ => Ok(()),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_change_is_stored_as_in_format_1() {
-        let change = Change {
-            path: "x".into(),
-            before: Version::Absent,
-            after: Version::Folder { mode: 7 },
-            shown: true,
-        };
-        assert_eq!(postcard::to_stdvec(&change).unwrap(), [0, 1, b'x', 0, 3, 7, 1]);
     }
 }

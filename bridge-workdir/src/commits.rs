@@ -13,11 +13,7 @@ use std::{
 use cap_std::{ambient_authority, fs::Dir};
 use walkdir::WalkDir;
 
-use crate::{
-    Result, baseline,
-    changes::Changes,
-    tree::{self, Version},
-};
+use crate::{Result, baseline, changes::Changes, stored, tree::Version};
 
 /// In a task's record: the objects that its worktree started with. It is also the sign that it has one.
 pub const INITIAL_OBJECTS: &str = "objects";
@@ -26,12 +22,12 @@ const GIT: &str = ".git";
 /// Notes in `record` what the new worktree `copy` has.
 pub fn note_start(record: &Path, copy: &Path) -> Result<()> {
     let known: io::Result<Vec<_>> = objects(&copy.join(GIT)).collect();
-    tree::save(&record.join(INITIAL_OBJECTS), &known?)
+    stored::save(&record.join(INITIAL_OBJECTS), &known?)
 }
 
 /// The git directories in `copy` that have new objects, or cannot be read. Ignored folders are not searched.
 pub fn git_dirs_with_work(record: &Path, copy: &Path) -> Vec<PathBuf> {
-    let known: HashSet<OsString> = tree::load(&record.join(INITIAL_OBJECTS)).unwrap_or_default();
+    let known: HashSet<OsString> = stored::load(&record.join(INITIAL_OBJECTS)).unwrap_or_default();
     let is_new = |object: io::Result<OsString>| !object.is_ok_and(|object| known.contains(&object));
     let has_work = |git_dir: &PathBuf| {
         let git_dir = copy.join(git_dir);
@@ -54,10 +50,8 @@ pub fn keep(git_dirs: &[PathBuf], copy: &Dir, kept: &Path) -> io::Result<()> {
 
 /// The top of the worktree, the folders that it started with, and those that it had at its last comparison.
 fn folders(record: &Path) -> BTreeSet<PathBuf> {
-    let start = baseline::linked(record).map(|(start, _)| start.root).unwrap_or_default();
-    let mut all = Vec::new();
-    tree::differences(None, Some(&start), Path::new(""), &mut all);
-    let old = all.into_iter().filter(|it| it.after.and_then(tree::Node::tree).is_some()).map(|it| it.path);
+    let start = baseline::linked(record).map(|start| start.root).unwrap_or_default();
+    let old = start.walk().filter(|(_, node)| !node.ignored && node.tree().is_some()).map(|(path, _)| path);
     let changes = Changes::load(record).map(|changes| changes.list).unwrap_or_default();
     let new = changes.into_iter().filter(|change| matches!(change.after, Version::Folder { .. }));
     old.chain(new.map(|change| change.path.into())).chain([PathBuf::new()]).collect()

@@ -1,4 +1,4 @@
-use std::io;
+use std::{io, path::PathBuf};
 
 /// Why work on a task's folder failed.
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +12,9 @@ pub enum Error {
     /// Git failed, with these words.
     #[error("git failed: {0}")]
     Git(String),
+    /// Git's index at this path cannot be read, for this reason, so it is not known which files are ignored.
+    #[error("git's index {} cannot be read: {}", .0.display(), .1)]
+    Index(PathBuf, String),
     /// The task has no snapshot, or a damaged one.
     #[error("the task has no usable snapshot")]
     NoSnapshot,

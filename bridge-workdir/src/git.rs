@@ -2,9 +2,10 @@
 
 use std::{
     ffi::OsStr,
+    io::{self, BufReader},
     ops::RangeInclusive,
     path::{Path, PathBuf},
-    process::{Command, Output, Stdio},
+    process::{ChildStdout, Command, Output, Stdio},
 };
 
 use crate::{Error, Result};
@@ -44,10 +45,28 @@ impl Git {
 
 /// Runs a command to its end. An exit code outside `allowed` is an error.
 pub fn run(command: &mut Command, allowed: RangeInclusive<i32>) -> Result<Output> {
-    let output = command.output()?;
+    judge(command.output()?, allowed)
+}
+
+/// Likewise, while `read` takes in its output. Writing to a file itself, git would pass over a full disk.
+pub fn run_reading<T>(
+    command: &mut Command,
+    allowed: RangeInclusive<i32>,
+    read: impl FnOnce(BufReader<ChildStdout>) -> io::Result<T>,
+) -> Result<T> {
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe.into());
+    let taken = output.and_then(|output| read(BufReader::new(output)));
+    let ended = child.wait_with_output()?;
+    let taken = taken?;
+    judge(ended, allowed).map(|_| taken)
+}
+
+fn judge(output: Output, allowed: RangeInclusive<i32>) -> Result<Output> {
     if output.status.code().is_some_and(|code| allowed.contains(&code)) {
         Ok(output)
     } else {
-        Err(Error::Git(String::from_utf8_lossy(&output.stderr).trim().to_owned()))
+        let words = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+        Err(Error::Git(if words.is_empty() { output.status.to_string() } else { words }))
     }
 }

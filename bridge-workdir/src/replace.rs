@@ -13,7 +13,7 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    attributes, scan,
+    attributes, handle,
     sync_batch::SyncBatch,
     tree::{self, Version, is_leaf},
 };
@@ -60,7 +60,7 @@ pub fn version_at(dir: &Dir, path: &Path) -> io::Result<Version> {
             kind if kind.is_dir() => Version::Folder { mode },
             kind if kind.is_symlink() => Version::Link(dir.read_link_contents(path)?.into()),
             kind if kind.is_file() => {
-                Version::File { mode, hash: tree::copy_hashing(scan::open(dir, path)?, io::sink())? }
+                Version::File { mode, hash: tree::copy_hashing(handle::open(dir, path)?, io::sink())? }
             }
             _ => Version::Unreadable,
         })
@@ -92,7 +92,7 @@ pub fn save(dir: &Dir, steps: &[Step], saved: &Path) -> io::Result<bool> {
             Version::Link(target) => symlink(target, copy)?,
             Version::File { hash, .. } => {
                 let file = fs::File::create_new(copy)?;
-                if tree::copy_hashing(scan::open(dir, step.path())?, &file)? != *hash {
+                if tree::copy_hashing(handle::open(dir, step.path())?, &file)? != *hash {
                     return Err(changed_meanwhile(step.path()));
                 }
                 sync_batch.add(file)?;
@@ -137,13 +137,12 @@ pub fn set_folder_modes(dir: &Dir, folders: &[(OsString, u32)]) {
 }
 
 /// Takes the steps. The read-only folders that they are in are writable meanwhile.
-pub fn perform(dir: &Dir, steps: &[Step]) -> io::Result<()> {
-    let read_only = read_only_folders(dir, steps);
-    for (path, mode) in &read_only {
+pub fn perform(dir: &Dir, steps: &[Step], read_only: &[(OsString, u32)]) -> io::Result<()> {
+    for (path, mode) in read_only {
         let _ = set_folder_mode(dir, path.as_ref(), mode | OWNER_WRITES);
     }
     let written = write(dir, steps);
-    set_folder_modes(dir, &read_only);
+    set_folder_modes(dir, read_only);
     written?;
     // Modes are set last, since a folder's mode may forbid writing in it.
     steps.iter().rev().try_for_each(|step| match step.wanted {
@@ -221,7 +220,7 @@ fn make_folder(dir: &Dir, path: &Path) -> io::Result<()> {
 }
 
 fn overwrite(dir: &Dir, step: &Step, mode: u32) -> io::Result<()> {
-    let old = scan::open(dir, step.path())?;
+    let old = handle::open(dir, step.path())?;
     // Only its owner may set a mode, even the one that it has.
     let set_mode = |mode| match old.metadata()?.mode() & 0o777 == mode {
         true => Ok(()),
@@ -240,7 +239,8 @@ fn overwrite(dir: &Dir, step: &Step, mode: u32) -> io::Result<()> {
 fn sync_folders(dir: &Dir, steps: &[Step]) -> io::Result<()> {
     let parents: HashSet<_> = steps.iter().filter_map(|step| step.path().parent()).collect();
     let mut sync_batch = SyncBatch::default();
-    for folder in parents.into_iter().filter_map(|parent| scan::open(dir, &Path::new(".").join(parent)).ok())
+    for folder in
+        parents.into_iter().filter_map(|parent| handle::open(dir, &Path::new(".").join(parent)).ok())
     {
         sync_batch.add(folder.into_std())?;
     }

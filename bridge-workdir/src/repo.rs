@@ -7,12 +7,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    Result,
-    git::{self, Git},
+use gix_config::{
+    Source,
+    file::{Metadata, includes, init},
+    path::interpolate,
 };
 
-const MAX_TEXT_BYTES: u64 = 1 << 20;
+use crate::{Error, Result};
+
+const MAX_SMALL_BYTES: u64 = 1 << 20;
+/// An index that an agent has written can claim any number of entries.
+const MAX_INDEX_ALLOCATION: usize = 512 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Repo {
@@ -24,20 +29,26 @@ pub struct Repo {
     pub common_dir: PathBuf,
 }
 
-/// A small file's text. An agent may have put a pipe in its place, which must not block.
-pub fn read_text(path: &Path) -> Option<String> {
-    let file = fs::File::options()
-        .read(true)
-        .custom_flags(rustix::fs::OFlags::NONBLOCK.bits().cast_signed())
-        .open(path)
-        .ok()?;
-    text_of(file)
+/// The settings that decide what is ignored.
+pub struct Config {
+    pub excludes_file: Option<PathBuf>,
+    pub ignores_case: bool,
 }
 
-pub fn text_of(file: impl Read) -> Option<String> {
+/// A small file's bytes. An agent may have put a pipe in its place, which must not block.
+pub fn read_small(path: &Path) -> Option<Vec<u8>> {
+    let nonblocking = rustix::fs::OFlags::NONBLOCK.bits().cast_signed();
+    bytes_of(fs::File::options().read(true).custom_flags(nonblocking).open(path).ok()?)
+}
+
+pub fn bytes_of(file: impl Read) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+    file.take(MAX_SMALL_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+pub fn read_text(path: &Path) -> Option<String> {
+    String::from_utf8(read_small(path)?).ok()
 }
 
 impl Repo {
@@ -57,34 +68,51 @@ impl Repo {
         git_dir.join("HEAD").exists().then(|| Self { top: top.to_owned(), git_dir, common_dir })
     }
 
-    /// The paths in its index, sorted, each ended by a NUL.
-    pub fn tracked(&self, git: &Git) -> Result<Vec<u8>> {
-        let index = self.git_dir.join("index");
-        if !index.is_file() {
-            return Ok(Vec::new());
+    pub fn index(&self) -> Result<gix_index::State> {
+        let format = self.own_config("config").string("extensions.objectFormat");
+        let hash = match format {
+            Some(name) if name == "sha256" => gix_hash::Kind::Sha256,
+            _ => gix_hash::Kind::Sha1,
+        };
+        let path = self.git_dir.join("index");
+        if !path.is_file() {
+            return Ok(gix_index::State::new(hash));
         }
-        // An empty repository of our own, with just enough to read that index.
-        let stand_in = tempfile::tempdir()?;
-        let at = |name: &str| stand_in.path().join(name);
-        ["objects", "refs"].into_iter().try_for_each(|name| fs::create_dir(at(name)))?;
-        fs::write(at("HEAD"), "ref: refs/heads/main\n")?;
-        if read_text(&self.common_dir.join("config"))
-            .is_some_and(|config| config.to_lowercase().contains("objectformat = sha256"))
-        {
-            fs::write(
-                at("config"),
-                "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n",
-            )?;
-        }
-        for part in fs::read_dir(&self.git_dir)?.flatten().filter(|part| {
-            part.file_name().as_encoded_bytes().starts_with(b"sharedindex.") && part.path().is_file()
-        }) {
-            fs::copy(part.path(), stand_in.path().join(part.file_name()))?;
-        }
-        let mut list = git.command(stand_in.path(), ["ls-files", "-z", "--sparse"])?;
-        list.env("GIT_DIR", stand_in.path())
-            .env("GIT_INDEX_FILE", index)
-            .env("GIT_OBJECT_DIRECTORY", self.common_dir.join("objects"));
-        Ok(git::run(&mut list, 0..=0)?.stdout)
+        let options = gix_index::decode::Options {
+            alloc_limit_bytes: Some(MAX_INDEX_ALLOCATION),
+            ..Default::default()
+        };
+        let index = gix_index::File::at(&path, hash, true, options);
+        index.map(Into::into).map_err(|error| Error::Index(path, error.to_string()))
+    }
+
+    /// What the repository's own files say, or else the user's and the system's.
+    pub fn config(&self) -> Config {
+        let home = gix_path::env::home_dir();
+        let paths = interpolate::Context { home_dir: home.as_deref(), ..Default::default() };
+        let conditions = includes::conditional::Context { git_dir: Some(&self.git_dir), branch_name: None };
+        let options =
+            init::Options { includes: includes::Options::follow(paths, conditions), ..Default::default() };
+        let shared = [Source::System, Source::Git, Source::User].into_iter().filter_map(|source| {
+            let path = source.storage_location(&mut gix_path::env::var).filter(|path| path.is_file())?;
+            Some(Metadata::from(source).at(path))
+        });
+        let shared =
+            gix_config::File::from_paths_metadata(shared, options).ok().flatten().unwrap_or_default();
+        let files = [self.own_config("config.worktree"), self.own_config("config"), shared];
+        let excludes_file = match files.iter().find_map(|file| file.path("core.excludesFile")) {
+            Some(named) => named.interpolate(paths).ok().map(|path| self.top.join(path)),
+            None => gix_path::env::xdg_config("ignore", &mut gix_path::env::var),
+        };
+        let ignores_case = files.iter().find_map(|file| file.boolean("core.ignoreCase").ok().flatten());
+        Config { excludes_file, ignores_case: ignores_case.unwrap_or(false) }
+    }
+
+    /// `config` or `config.worktree`. Its includes are not followed, since an agent can write it.
+    pub fn own_config(&self, name: &str) -> gix_config::File {
+        let folder = if name == "config" { &self.common_dir } else { &self.git_dir };
+        let text = read_small(&folder.join(name)).unwrap_or_default();
+        gix_config::File::from_bytes_no_includes(&text, Metadata::from(Source::Local), Default::default())
+            .unwrap_or_default()
     }
 }

@@ -1,7 +1,8 @@
 //! Makes a replacement all or nothing over a crash too.
 //!
-//! Before the first path changes, a rollback file that says how to go back is on the disk. It is removed after
-//! the last change, so one that is found later belongs to a replacement that was cut short, which is then taken back.
+//! Before the first path changes, a rollback file that says how to go back is on the disk. After the last change
+//! it is renamed, so one that is found later belongs to a replacement that was cut short, which is then taken back.
+//! Under its new name it is a receipt, which stays until the caller has stored the outcome.
 
 use std::{
     ffi::OsString,
@@ -13,9 +14,9 @@ use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Result,
+    Error, Result, handle,
     replace::{self, Step, version_at},
-    scan,
+    stored,
     tree::{self, Version, is_leaf},
 };
 
@@ -30,24 +31,33 @@ struct Rollback {
     read_only: Vec<(OsString, u32)>,
 }
 
-/// Takes the steps in `folder`, each folder's ahead of those in it, with a rollback file at `path`.
+/// Takes the steps in `folder`, which is open as `dir`, each folder's ahead of those in it, with a rollback file at `path`.
 /// Returns whether anything went to the empty folder `saved`.
-pub fn replace(path: &Path, folder: &Path, steps: Vec<Step>, saved: &Path) -> Result<bool> {
-    let dir = scan::open_folder(folder)?;
-    let any_saved = replace::save(&dir, &steps, saved)?;
-    let read_only = replace::read_only_folders(&dir, &steps);
+pub fn replace(
+    path: &Path,
+    receipt: &Path,
+    folder: &Path,
+    dir: &Dir,
+    steps: Vec<Step>,
+    saved: &Path,
+) -> Result<bool> {
+    let any_saved = replace::save(dir, &steps, saved)?;
+    let read_only = replace::read_only_folders(dir, &steps);
     let rollback = Rollback { folder: folder.into(), saved: saved.into(), steps, read_only };
     let rollbacks = path.parent().unwrap_or(path);
     fs::create_dir_all(rollbacks)?;
-    tree::save(path, &rollback)?;
+    stored::save(path, &rollback)?;
     [path, rollbacks].into_iter().try_for_each(|it| fs::File::open(it)?.sync_all())?;
 
-    if let Err(error) = replace::perform(&dir, &rollback.steps) {
+    let done =
+        replace::perform(dir, &rollback.steps, &rollback.read_only).and_then(|()| fs::rename(path, receipt));
+    if let Err(error) = done {
         // If this fails too, the rollback file stays for the next try.
         let _ = take_back(path);
         return Err(error.into());
     }
-    remove(path)?;
+    // A rollback file that came back after a power cut would take back what was reported as done.
+    fs::File::open(rollbacks)?.sync_all()?;
     Ok(any_saved)
 }
 
@@ -57,23 +67,21 @@ pub fn take_back(path: &Path) -> Result<()> {
         return Ok(());
     }
     // One that is not whole was still being written, so nothing had changed yet.
-    if let Ok(Rollback { folder, saved, steps, read_only }) = tree::load(path) {
-        let dir = scan::open_folder(folder.as_ref())?;
+    let rollback = match stored::load(path) {
+        Err(Error::NoSnapshot) => None,
+        loaded => Some(loaded?),
+    };
+    if let Some(Rollback { folder, saved, steps, read_only }) = rollback {
+        let dir = handle::open_folder(folder.as_ref())?;
         let mut back = Vec::new();
         for step in &steps {
             let _ = dir.remove_file(step.draft());
             back.extend(reverse(&dir, step, PathBuf::from(&saved).join(&step.path))?);
         }
-        replace::perform(&dir, &back)?;
+        replace::perform(&dir, &back, &replace::read_only_folders(&dir, &back))?;
         replace::set_folder_modes(&dir, &read_only);
     }
-    Ok(remove(path)?)
-}
-
-/// A rollback file that came back after a power cut would take back what was reported as done.
-fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)?;
-    fs::File::open(path.parent().unwrap_or(path))?.sync_all()
+    Ok(fs::remove_file(path)?)
 }
 
 /// The step that takes `step` back, if that was taken or begun.
@@ -96,7 +104,7 @@ fn reverse(dir: &Dir, step: &Step, saved: PathBuf) -> io::Result<Option<Step>> {
 /// Whether the file at `path` is the start of one of `versions`, as a write in place leaves it that is cut short.
 fn is_half_written(dir: &Dir, path: &Path, versions: [&Path; 2]) -> bool {
     let starts = |version: &Path| {
-        let file = scan::open(dir, path)?;
+        let file = handle::open(dir, path)?;
         let start = io::Read::take(fs::File::open(version)?, file.metadata()?.len());
         Ok::<_, io::Error>(tree::copy_hashing(file, io::sink())? == tree::copy_hashing(start, io::sink())?)
     };

@@ -1,124 +1,133 @@
 //! Which files are ignored, as git decides it.
 
-use std::{
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    sync::{Arc, OnceLock},
-};
+use std::{ops::Range, os::unix::ffi::OsStrExt, path::Path, sync::Arc};
 
-use ignore::gitignore::{self, Gitignore, GitignoreBuilder};
+use gix_glob::{Pattern, pattern::Case, wildmatch::Mode};
 
 use crate::{
-    git::Git,
-    repo::{Repo, read_text},
+    Result,
+    repo::{Repo, read_small},
 };
 
-/// The rules in force in one folder. Paths are absolute, as bytes.
+/// The patterns in force in one folder.
 #[derive(Clone, Default)]
 pub struct Rules {
     /// Outermost first.
-    layers: Vec<Layer>,
-    tracked: Option<Arc<Tracked>>,
+    files: Vec<RuleFile>,
+    /// The folder's path from the top, with a slash at its end unless it is empty.
+    folder: Vec<u8>,
+    case: Case,
 }
 
-/// The rules of one file.
 #[derive(Clone)]
-struct Layer {
-    matcher: Arc<Gitignore>,
+struct RuleFile {
+    patterns: Arc<[Pattern]>,
     /// How much of a path its own folder takes up.
     folder_size: usize,
-    /// Whether a `!` in it overrules the layers before it.
-    overrules: bool,
 }
 
-/// Git does not ignore a file that it tracks. Asking which those are is put off until one is ignored.
-struct Tracked {
-    repo: Repo,
-    git: Git,
-    paths: OnceLock<Vec<Box<[u8]>>>,
-}
-
-/// The rule files that bear on a folder from outside it, outermost first: each one's folder and text.
-pub fn outer_files(folder: &Path) -> Vec<(usize, String)> {
-    let Some(repo) = Repo::around(folder).filter(|repo| repo.top != folder) else { return Vec::new() };
-    let mut files = vec![(repo.top.as_os_str().len(), excludes(&repo))];
-    let mut between: Vec<_> =
-        folder.ancestors().skip(1).take_while(|above| above.starts_with(&repo.top)).collect();
-    between.reverse();
-    files.extend(
-        between
-            .iter()
-            .filter_map(|above| Some((above.as_os_str().len(), read_text(&above.join(".gitignore"))?))),
-    );
-    // A project inside an ignored folder, as under a home folder that is a repository, is no part of it.
-    let rules = Rules::outer(&files);
-    let mut inner = folder.ancestors().take_while(|above| *above != repo.top);
-    if inner.any(|above| rules.ignore(above.as_os_str().as_bytes(), true)) { Vec::new() } else { files }
-}
-
-/// The user's own ignore file, then the repository's private one.
-pub fn excludes(repo: &Repo) -> String {
-    let files = [gitignore::gitconfig_excludes_path(), Some(repo.common_dir.join("info/exclude"))];
-    files.iter().flatten().filter_map(|file| read_text(file)).collect::<Vec<_>>().join("\n")
+/// What git tracks in one folder, and so does not ignore.
+#[derive(Clone, Default)]
+pub struct Tracked {
+    index: Option<Arc<gix_index::State>>,
+    /// The index's entries that lie in the folder.
+    entries: Range<usize>,
+    /// How much of their paths the folder takes up.
+    folder_size: usize,
 }
 
 impl Rules {
-    pub fn outer(files: &[(usize, String)]) -> Self {
-        files.iter().fold(Self::default(), |rules, (folder_size, text)| rules.with_file(*folder_size, text))
+    /// Those at the top of a repository: the user's own ignore file, then the repository's private one.
+    pub fn of_repo(repo: &Repo) -> Self {
+        let config = repo.config();
+        let case = if config.ignores_case { Case::Fold } else { Case::Sensitive };
+        let files = config.excludes_file.into_iter().chain([repo.common_dir.join("info/exclude")]);
+        files.fold(Self { case, ..Self::default() }, |rules, file| {
+            rules.with_file(&read_small(&file).unwrap_or_default())
+        })
     }
 
-    /// These rules and those of a file in the folder whose path has `folder_size` bytes.
-    pub fn with_file(self, folder_size: usize, text: &str) -> Self {
-        self.with_layer(folder_size, text, true)
+    /// Those that bear on `folder` from outside it. A project inside an ignored folder, as under a home folder that
+    /// is a repository, is no part of that repository, and has none.
+    pub fn around(folder: &Path) -> Option<Self> {
+        let repo = Repo::around(folder).filter(|repo| repo.top != folder)?;
+        let (mut rules, mut above) = (Self::of_repo(&repo), repo.top.clone());
+        for name in folder.strip_prefix(&repo.top).ok()? {
+            rules = rules.with_file(&read_small(&above.join(".gitignore")).unwrap_or_default());
+            if rules.ignore(name.as_bytes(), true) {
+                return None;
+            }
+            rules = rules.inside(name.as_bytes());
+            above.push(name);
+        }
+        Some(rules)
     }
 
-    /// Likewise for a file that can only ignore more, so that it makes no old file look added.
-    pub fn with_late_file(self, folder_size: usize, text: &str) -> Self {
-        self.with_layer(folder_size, text, false)
-    }
-
-    fn with_layer(mut self, folder_size: usize, text: &str, overrules: bool) -> Self {
-        let mut builder = GitignoreBuilder::new("");
-        // Git passes over a pattern that it cannot read, too.
-        text.lines().for_each(|line| drop(builder.add_line(None, line)));
-        let matcher = builder.build().ok().filter(|matcher| !matcher.is_empty());
-        self.layers.extend(matcher.map(|matcher| Layer { matcher: matcher.into(), folder_size, overrules }));
+    /// These rules, and those of an ignore file in this folder.
+    pub fn with_file(mut self, text: &[u8]) -> Self {
+        let patterns: Arc<[_]> = gix_ignore::parse(text, false).map(|(pattern, ..)| pattern).collect();
+        if !patterns.is_empty() {
+            self.files.push(RuleFile { patterns, folder_size: self.folder.len() });
+        }
         self
     }
 
-    pub fn without_files(self) -> Self {
-        Self { layers: Vec::new(), ..self }
+    /// The rules of a subfolder, before its own ignore file is added.
+    pub fn inside(&self, name: &[u8]) -> Self {
+        Self { folder: [&self.folder, name, b"/"].concat(), files: self.files.clone(), case: self.case }
     }
 
-    pub fn with_index(self, repo: Option<Repo>, git: &Git) -> Self {
+    pub fn ignore(&self, name: &[u8], is_folder: bool) -> bool {
+        let path = [&self.folder, name].concat();
+        let last_match = self.files.iter().rev().find_map(|RuleFile { patterns, folder_size }| {
+            let (path, name_at) = (&path[*folder_size..], self.folder.len() - folder_size);
+            patterns.iter().rev().find(|pattern| {
+                let (name_at, mode) = ((name_at > 0).then_some(name_at), Mode::NO_MATCH_SLASH_LITERAL);
+                pattern.matches_repo_relative_path(path.into(), name_at, Some(is_folder), self.case, mode)
+            })
+        });
+        last_match.is_some_and(|pattern| !pattern.is_negative())
+    }
+}
+
+impl Tracked {
+    /// What the repository at or around `folder` tracks there.
+    pub fn in_folder(folder: &Path) -> Result<Self> {
+        let Some(repo) = Repo::around(folder) else { return Ok(Self::default()) };
+        let index = repo.index()?;
+        let all = Self { entries: 0..index.entries().len(), index: Some(index.into()), folder_size: 0 };
+        let names = folder.strip_prefix(&repo.top).into_iter().flatten();
+        Ok(names.fold(all, |tracked, name| tracked.inside(name.as_bytes())))
+    }
+
+    pub fn inside(&self, name: &[u8]) -> Self {
+        // `0` is the byte after `/`.
+        let [start, end] = [b"/", b"0"].map(|next| self.first_from(&[name, next].concat()));
         Self {
-            tracked: repo.map(|repo| Arc::new(Tracked { repo, git: git.clone(), paths: OnceLock::new() })),
-            ..self
+            index: self.index.clone(),
+            entries: start..end.max(start),
+            folder_size: self.folder_size + name.len() + 1,
         }
     }
 
-    pub fn ignore(&self, path: &[u8], is_folder: bool) -> bool {
-        let verdict = self.layers.iter().rev().find_map(|Layer { matcher, folder_size, overrules }| {
-            let inside = path.get(*folder_size..).filter(|inside| !inside.is_empty())?;
-            let found =
-                matcher.matched(OsStr::from_bytes(inside.strip_prefix(b"/").unwrap_or(inside)), is_folder);
-            (found.is_ignore() || (found.is_whitelist() && *overrules)).then(|| found.is_ignore())
-        });
-        verdict.unwrap_or(false)
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
-    /// Whether git tracks this path, or one inside it.
-    pub fn is_tracked(&self, path: &[u8]) -> bool {
-        let Some(Tracked { repo, git, paths }) = self.tracked.as_deref() else { return false };
-        let paths = paths.get_or_init(|| {
-            let listed = repo.tracked(git).unwrap_or_default();
-            listed.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(Into::into).collect()
-        });
-        let path = path.get(repo.top.as_os_str().len() + 1..).unwrap_or_default();
-        let first_from = |start: &[u8]| paths.get(paths.partition_point(|tracked| **tracked < *start));
-        let inside = [path, b"/"].concat();
-        first_from(path).is_some_and(|found| **found == *path)
-            || first_from(&inside).is_some_and(|found| found.starts_with(&inside))
+    /// Whether a file, a link or a submodule of this name is tracked.
+    pub fn has(&self, name: &[u8]) -> bool {
+        let (Some(index), place) = (&self.index, self.first_from(name)) else { return false };
+        place < self.entries.end && self.rest_of(index, &index.entries()[place]) == name
+    }
+
+    fn first_from(&self, start: &[u8]) -> usize {
+        let Some(index) = &self.index else { return 0 };
+        let entries = &index.entries()[self.entries.clone()];
+        self.entries.start + entries.partition_point(|entry| self.rest_of(index, entry) < start)
+    }
+
+    /// A damaged index need not be sorted, so an entry's path may be shorter than the folder's.
+    fn rest_of<'a>(&self, index: &'a gix_index::State, entry: &gix_index::Entry) -> &'a [u8] {
+        entry.path(index).get(self.folder_size..).unwrap_or_default()
     }
 }

@@ -6,21 +6,25 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_core::TaskId;
+use bridge_core::{TaskId, files::Writers};
 use cap_std::fs::Dir;
 
 use crate::{
-    ApplyOutcome, DiffPage, DiffScope, Error, FileChange, Result,
+    ApplyOutcome, DiffPage, DiffScope, Error, Result, Summary,
     apply::{Direction, apply},
     baseline,
-    changes::{After, Before, Change, Changes},
-    commits, diff,
+    changes::{Change, Changes, Role},
+    commits,
+    compare::Comparison,
+    diff,
     git::Git,
+    handle::open_folder,
     named_files,
     remove::remove,
     rollback,
-    scan::{Ignoring, open_folder, scan},
-    tree::{self, Version},
+    scan::{Folder, Purpose, scan},
+    stored,
+    tree::Version,
     worktree,
 };
 
@@ -97,15 +101,28 @@ impl Workdirs {
     pub fn forget(&self, ids: &[TaskId]) {
         let folders =
             ids.iter().flat_map(|id| [self.records(), self.worktrees()].map(|kind| kind.join(id.as_str())));
-        ids.iter().for_each(|id| _ = fs::remove_file(self.rollbacks().join(id.as_str())));
+        for task in ids.iter().map(|id| self.task(id, Path::new(""))) {
+            task.drop_receipt();
+            let _ = fs::remove_file(task.rollback_file);
+        }
         folders.for_each(|folder| remove(&folder));
     }
 
     /// Takes back each apply and undo that a crash has cut short. Call it before any task works.
     /// Returns the errors; such a task's next apply or undo tries again.
     pub fn recover(&self) -> Vec<Error> {
-        let rollbacks = fs::read_dir(self.rollbacks()).into_iter().flatten().flatten();
-        rollbacks.filter_map(|file| rollback::take_back(&file.path()).err()).collect()
+        let rollbacks = self.in_rollbacks().filter(|file| file.extension().is_none());
+        rollbacks.filter_map(|file| rollback::take_back(&file).err()).collect()
+    }
+
+    /// The tasks that have a [receipt](TaskFolder::receipt).
+    pub fn with_receipts(&self) -> Vec<TaskId> {
+        let receipts = self.in_rollbacks().filter(|file| file.extension().is_some());
+        receipts.filter_map(|file| Some(file.file_stem()?.to_str()?.into())).collect()
+    }
+
+    fn in_rollbacks(&self) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.rollbacks()).into_iter().flatten().flatten().map(|file| file.path())
     }
 
     fn rollbacks(&self) -> PathBuf {
@@ -138,8 +155,8 @@ impl TaskFolder {
         self.remove_worktree();
         let make = || {
             fs::create_dir_all(&copy)?;
-            let (snapshot, pack) = baseline::linked(&self.record)?;
-            worktree::fill(&copy, Path::new(""), &snapshot.root, &pack, &source)?;
+            let snapshot = baseline::linked(&self.record)?;
+            worktree::fill(&copy, Path::new(""), &snapshot.root, &snapshot.pack, &source)?;
             worktree::add_git(&self.workdirs.git, &copy, &self.source)?;
             commits::note_start(&self.record, &copy)
         };
@@ -152,13 +169,13 @@ impl TaskFolder {
     /// Records what has changed since the task began, in its worktree if it has one, and lists the files.
     /// Those that are secret are kept for undo, but are in no diff.
     /// If someone has deleted the worktree, what was recorded last stands.
-    pub fn compare(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Vec<FileChange>> {
-        Ok(self.record_changes(is_secret)?.files(&self.workdirs.git))
+    pub fn compare(&self, writers: &Writers, is_secret: impl Fn(&Path) -> bool) -> Result<Summary> {
+        Ok(self.record_changes(writers, is_secret)?.summary(&self.workdirs.git))
     }
 
     /// Like [`compare`](Self::compare), without the list, whose counts of lines take a run of git.
     pub fn refresh(&self, is_secret: impl Fn(&Path) -> bool) -> Result<()> {
-        self.record_changes(is_secret).map(drop)
+        self.record_changes(&Writers::default(), is_secret).map(drop)
     }
 
     /// Notes what is at these relative paths, ignored or not. Call it right after the task begins.
@@ -173,18 +190,18 @@ impl TaskFolder {
 
     /// Notes that the recorded changes have passed the task's checks.
     pub fn mark_passed(&self) -> Result<()> {
-        tree::save(&self.record.join(CHECKED), &Some(Changes::load(&self.record)?.fingerprint()?))
+        stored::save(&self.record.join(CHECKED), &Some(Changes::load(&self.record)?.fingerprint()?))
     }
 
     /// Notes that the task has checks, which have not passed.
     pub fn mark_not_passed(&self) -> Result<()> {
-        tree::save(&self.record.join(CHECKED), &None::<blake3::Hash>)
+        stored::save(&self.record.join(CHECKED), &None::<blake3::Hash>)
     }
 
     /// Compares the recorded changes with what was noted last.
     pub fn checked(&self) -> Result<Checked> {
         let (mark, now) = (self.record.join(CHECKED), Changes::load(&self.record)?.fingerprint()?);
-        Ok(match tree::load::<Option<blake3::Hash>>(&mark) {
+        Ok(match stored::load::<Option<blake3::Hash>>(&mark) {
             Ok(Some(passed)) if passed == now => Checked::Passed,
             Ok(Some(_)) => Checked::Stale,
             Err(_) if !mark.try_exists()? => Checked::Unknown,
@@ -267,10 +284,24 @@ impl TaskFolder {
         )
     }
 
+    /// The apply or undo that has been made since [`drop_receipt`](Self::drop_receipt) was last called. It tells a
+    /// caller that crashed before it could store the outcome.
+    pub fn receipt(&self) -> Option<Direction> {
+        [Direction::Apply, Direction::Undo].into_iter().find(|it| it.receipt(&self.rollback_file).exists())
+    }
+
+    /// The caller has stored the outcome.
+    pub fn drop_receipt(&self) {
+        for direction in [Direction::Apply, Direction::Undo] {
+            let _ = fs::remove_file(direction.receipt(&self.rollback_file));
+        }
+    }
+
     /// Saves what a worktree has by now, ahead of its discarding.
     pub fn save_work(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Saved> {
-        let (changes, copy) = (self.record_changes(is_secret), self.worktree());
-        let is_kept = |change: &Change| change.after != Version::Unreadable;
+        let (changes, copy) = (self.record_changes(&Writers::default(), is_secret), self.worktree());
+        let is_kept =
+            |change: &Change| change.after != Version::Unreadable || change.role == Role::LeftBehind;
         match changes {
             Ok(changes) if changes.list.iter().all(is_kept) || !copy.exists() => {
                 Ok(Saved::Files(changes.collect_for_discard()?))
@@ -285,18 +316,17 @@ impl TaskFolder {
         }
     }
 
-    fn record_changes(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Changes> {
+    fn record_changes(&self, writers: &Writers, is_secret: impl Fn(&Path) -> bool) -> Result<Changes> {
         let is_worktree = self.is_in_worktree()?;
         if is_worktree && !self.worktree().try_exists()? {
             return Changes::load(&self.record).map_err(|_| Error::WorktreeGone);
         }
-        let (before, pack) = baseline::linked(&self.record)?;
-        let dir = self.open_workplace()?;
-        let ignoring = if is_worktree { Ignoring::InCopy } else { Ignoring::AsEarlier };
-        let after = scan(&dir, &self.source, &before, ignoring, None)?;
-        let start = Before { snapshot: &before, pack: &pack };
-        let end = After { snapshot: &after, dir: &dir, is_worktree };
-        let changes = Changes::record(&self.record, start, end, |path| is_secret(&self.source.join(path)));
+        let (start, dir) = (&baseline::linked(&self.record)?, &self.open_workplace()?);
+        let path = &if is_worktree { self.worktree() } else { self.source.clone() };
+        let folder = Folder { dir, path, source: &self.source };
+        let end = &scan(folder, &start.root, Purpose::Compare { since: start.taken_at })?;
+        let is_secret = &|path: &Path| is_secret(&self.source.join(path));
+        let changes = Comparison { start, end, dir, is_worktree, writers, is_secret }.record(&self.record);
         changes.inspect_err(|error| {
             // What was copied so far may be what has filled the disk.
             Changes::forget(&self.record);
@@ -317,7 +347,8 @@ impl TaskFolder {
         let source = open_folder(&self.source)?;
         remove(&self.record);
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.record)?;
-        baseline::take(&self.workdirs.caches(), &self.source, &source, &self.workdirs.git, &self.record)?;
+        let folder = Folder { dir: &source, path: &self.source, source: &self.source };
+        baseline::take(&self.workdirs.caches(), folder, &self.record)?;
         Ok(source)
     }
 

@@ -1,32 +1,21 @@
 //! A folder at one moment. These types are the format of stored snapshots.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
 use blake3::Hash;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-
-use crate::{Error, Result};
-
-/// Starts every stored file. Raise it with any change to a stored type, and keep reading the old one.
-const FORMAT: &[u8] = b"workdir 1\n";
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Snapshot {
-    /// The ignore files above the folder, as `rules::outer_files` gives them.
-    pub outer_rules: Vec<(usize, String)>,
-    pub root: Tree,
-}
+use cap_std::fs::{Metadata, MetadataExt};
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
-    /// The ignore rules that this folder adds.
-    pub rules: String,
-    /// The top of a repository inherits no rules.
+    /// Whether it is the top of a repository.
     pub is_repo: bool,
+    /// The folder's own stamp, if it has too many ignored entries to list them.
+    pub unlisted: Option<Stamp>,
     /// Sorted by name.
     pub nodes: Vec<Node>,
 }
@@ -35,6 +24,8 @@ pub struct Tree {
 pub struct Node {
     pub name: OsString,
     pub mode: u32,
+    /// Whether git passes over it and all that is in it.
+    pub ignored: bool,
     pub content: Content,
 }
 
@@ -46,33 +37,41 @@ pub enum Content {
     Unreadable,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct File {
     pub size: u64,
-    /// `None` if it changed so lately that a further change might get the same stamp.
-    pub stamp: Option<Stamp>,
-    /// `None` until it is read, or if it cannot be.
+    pub stamp: Stamp,
+    /// False if it changed so lately that a further change might get the same stamp.
+    pub is_settled: bool,
+    /// `None` unless it has been read.
     pub hash: Option<Hash>,
     /// Where the pack has its bytes.
     pub offset: Option<u64>,
 }
 
-/// Differs once a file has been written or replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// Differs once a file has been written or replaced. Its times are nanoseconds since the epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     pub inode: u64,
-    pub ctime: i64,
-    pub ctime_nsec: i64,
+    pub changed: i64,
+    pub modified: i64,
 }
 
 /// What is at a path, in just enough detail to tell two versions apart.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Version {
     Absent,
-    File { mode: u32, hash: Hash },
+    File {
+        mode: u32,
+        hash: Hash,
+    },
     Link(OsString),
-    Folder { mode: u32 },
+    Folder {
+        mode: u32,
+    },
     Unreadable,
+    /// It was ignored, and has not been read.
+    NotKept,
 }
 
 /// Whether something other than a folder is there.
@@ -80,8 +79,27 @@ pub fn is_leaf(version: &Version) -> bool {
     !matches!(version, Version::Absent | Version::Folder { .. })
 }
 
+impl Stamp {
+    pub fn of(found: &Metadata) -> Self {
+        let nanoseconds = |seconds: i64, rest| seconds.saturating_mul(1_000_000_000).saturating_add(rest);
+        Self {
+            inode: found.ino(),
+            changed: nanoseconds(found.ctime(), found.ctime_nsec()),
+            modified: nanoseconds(found.mtime(), found.mtime_nsec()),
+        }
+    }
+}
+
+impl File {
+    /// Whether the two are one file that has not been written, though it may have been moved.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.stamp.inode, self.stamp.modified, self.size)
+            == (other.stamp.inode, other.stamp.modified, other.size)
+    }
+}
+
 impl Tree {
-    pub fn get(&self, name: &std::ffi::OsStr) -> Option<&Node> {
+    pub fn get(&self, name: &OsStr) -> Option<&Node> {
         self.nodes.get(self.nodes.binary_search_by(|node| (*node.name).cmp(name)).ok()?)
     }
 
@@ -93,6 +111,23 @@ impl Tree {
             Content::Folder(tree) if names.as_path() != "" => tree.remove(names.as_path()),
             _ => drop(self.nodes.remove(index)),
         }
+    }
+
+    /// Every node with its path, each folder ahead of what is in it.
+    pub fn walk(&self) -> impl Iterator<Item = (PathBuf, &Node)> {
+        let mut levels = vec![(PathBuf::new(), self.nodes.iter())];
+        std::iter::from_fn(move || {
+            loop {
+                let (folder, nodes) = levels.last_mut()?;
+                let Some(node) = nodes.next() else {
+                    levels.pop();
+                    continue;
+                };
+                let path = folder.join(&node.name);
+                levels.extend(node.tree().map(|tree| (path.clone(), tree.nodes.iter())));
+                return Some((path, node));
+            }
+        })
     }
 }
 
@@ -108,40 +143,26 @@ impl Node {
     pub fn version(&self) -> Version {
         match &self.content {
             Content::File(File { hash: Some(hash), .. }) => Version::File { mode: self.mode, hash: *hash },
+            Content::File(_) if self.ignored => Version::NotKept,
             Content::Link(target) => Version::Link(target.clone()),
             Content::Folder(_) => Version::Folder { mode: self.mode },
             Content::File(_) | Content::Unreadable => Version::Unreadable,
         }
     }
-}
 
-/// A path whose versions in two trees differ.
-pub struct Difference<'a> {
-    pub path: PathBuf,
-    pub before: Option<&'a Node>,
-    pub after: Option<&'a Node>,
-}
-
-/// Adds the differences under `path`, each folder ahead of what is in it.
-pub fn differences<'a>(
-    before: Option<&'a Tree>,
-    after: Option<&'a Tree>,
-    path: &Path,
-    found: &mut Vec<Difference<'a>>,
-) {
-    let nodes = |tree: Option<&'a Tree>| tree.map_or(&[][..], |tree| &tree.nodes).iter().peekable();
-    let (mut old, mut new) = (nodes(before), nodes(after));
-    while let Some(name) = old.peek().into_iter().chain(new.peek()).map(|node| &node.name).min() {
-        let (before, after) =
-            (old.next_if(|node| node.name == *name), new.next_if(|node| node.name == *name));
-        let versions = [before, after].map(|node| node.map(Node::version));
-        if versions[0] != versions[1] {
-            found.push(Difference { path: path.join(name), before, after });
-        }
-        // What is in a folder that cannot be read is unknown, not absent.
-        let trees = [before, after].map(|node| node.and_then(Node::tree));
-        if trees.iter().any(Option::is_some) && !versions.contains(&Some(Version::Unreadable)) {
-            differences(trees[0], trees[1], &path.join(name), found);
+    /// Where one of the two has not been read or listed, their stamps decide.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let versions = [self.version(), other.version()];
+        match (&self.content, &other.content) {
+            (Content::File(one), Content::File(other)) if versions.contains(&Version::NotKept) => {
+                !one.is_same_as(other)
+            }
+            (Content::Folder(one), Content::Folder(other))
+                if one.unlisted.is_some() && other.unlisted.is_some() =>
+            {
+                one.unlisted != other.unlisted
+            }
+            _ => versions[0] != versions[1],
         }
     }
 }
@@ -164,22 +185,4 @@ pub fn copy_hashing(mut from: impl Read, to: impl Write) -> io::Result<Hash> {
     let mut tee = io::BufWriter::with_capacity(64 << 10, Tee { hasher: blake3::Hasher::new(), output: to });
     io::copy(&mut from, &mut tee)?;
     Ok(tee.into_inner().map_err(io::IntoInnerError::into_error)?.hasher.finalize())
-}
-
-/// Replaces a file, which is missing for a moment but never half written. Its checksum tells if a power cut has
-/// damaged it.
-pub fn save(path: &Path, value: &impl Serialize) -> Result<()> {
-    let body = postcard::to_extend(value, FORMAT.to_vec()).map_err(io::Error::other)?;
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    draft.write_all(&body)?;
-    draft.write_all(blake3::hash(&body).as_bytes())?;
-    // Renaming over a file makes ext4 start writing it out, which a cache need not wait for.
-    let _ = std::fs::remove_file(path);
-    Ok(draft.persist(path).map(drop).map_err(|error| error.error)?)
-}
-
-pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let bytes = std::fs::read(path).map_err(|_| Error::NoSnapshot)?;
-    let whole = bytes.split_last_chunk().filter(|(body, checksum)| blake3::hash(body) == **checksum);
-    whole.and_then(|(body, _)| postcard::from_bytes(body.strip_prefix(FORMAT)?).ok()).ok_or(Error::NoSnapshot)
 }

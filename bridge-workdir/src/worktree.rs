@@ -18,8 +18,8 @@ use crate::{
     Result,
     baseline::Pack,
     git::{self, Git},
+    handle,
     repo::{Repo, read_text},
-    scan,
     tree::{Content, Node, Tree},
 };
 
@@ -29,21 +29,26 @@ const ALTERNATES: &str = "info/alternates";
 
 /// Writes the files of a snapshot of `source` into the empty folder `copy`.
 pub fn fill(copy: &Path, path: &Path, tree: &Tree, pack: &Pack, source: &Dir) -> Result<()> {
-    tree.nodes.par_iter().try_for_each(|Node { name, mode, content }| {
-        let (path, target) = (path.join(name), copy.join(path).join(name));
-        match content {
-            Content::Link(destination) => return Ok(symlink(destination, &target)?),
-            Content::Folder(tree) => fs::create_dir(&target)
-                .map_err(Into::into)
-                .and_then(|()| fill(copy, &path, tree, pack, source))?,
-            Content::File(file) if file.hash.is_some() => match pack.read(file)? {
-                Some(bytes) => fs::write(&target, bytes)?,
-                None => _ = io::copy(&mut scan::open(source, &path)?, &mut fs::File::create_new(&target)?)?,
-            },
-            Content::File(_) | Content::Unreadable => return Ok(()),
-        }
-        Ok(fs::set_permissions(&target, fs::Permissions::from_mode(*mode))?)
-    })
+    tree.nodes
+        .par_iter()
+        .filter(|node| !(node.ignored && bridge_core::files::is_dependency_folder(&node.name)))
+        .try_for_each(|Node { name, mode, content, .. }| {
+            let (path, target) = (path.join(name), copy.join(path).join(name));
+            match content {
+                Content::Link(destination) => return Ok(symlink(destination, &target)?),
+                Content::Folder(tree) => fs::create_dir(&target)
+                    .map_err(Into::into)
+                    .and_then(|()| fill(copy, &path, tree, pack, source))?,
+                Content::File(file) if file.hash.is_some() => match pack.read(file)? {
+                    Some(bytes) => fs::write(&target, bytes)?,
+                    None => {
+                        _ = io::copy(&mut handle::open(source, &path)?, &mut fs::File::create_new(&target)?)?
+                    }
+                },
+                Content::File(_) | Content::Unreadable => return Ok(()),
+            }
+            Ok(fs::set_permissions(&target, fs::Permissions::from_mode(*mode))?)
+        })
 }
 
 /// The copy of a repository gets its history and index. That of any other folder gets one commit.
@@ -67,7 +72,7 @@ pub fn add_git(git: &Git, copy: &Path, source: &Path) -> Result<()> {
         };
         run(&["init", "--quiet", "--template=", "--initial-branch=main"])?;
         identify()?;
-        run(&["add", "--all", "--force"])?;
+        run(&["add", "--all"])?;
         let commit = [
             "-c",
             "gc.auto=0",

@@ -28,7 +28,7 @@ enum Chore {
     Docs,
     /// Build, pack and try the release archive
     Release,
-    /// Run tasks while the bridge and Harness are killed, sockets are cut and the model fails
+    /// Run tasks while the bridge and Harness are killed, sockets are cut, the disk fills and the model fails
     Chaos {
         /// How many tasks
         #[arg(long, default_value_t = 500)]

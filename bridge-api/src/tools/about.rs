@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use bridge_core::harness::{HarnessMode, HarnessState};
 use bridge_core::{SandboxMode, harness};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -71,38 +72,12 @@ pub struct HarnessStatus {
     pub warning: Option<String>,
 }
 
-/// Whether Harness can be used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum HarnessState {
-    Installing,
-    Starting,
-    Ready,
-    Down,
-}
-
-/// Who started Harness: the bridge, or someone else.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum HarnessMode {
-    Managed,
-    Attached,
-}
-
 impl From<harness::HarnessStatus> for HarnessStatus {
     fn from(status: harness::HarnessStatus) -> Self {
         Self {
-            state: match status.state {
-                harness::HarnessState::Installing => HarnessState::Installing,
-                harness::HarnessState::Starting => HarnessState::Starting,
-                harness::HarnessState::Ready => HarnessState::Ready,
-                harness::HarnessState::Down => HarnessState::Down,
-            },
+            state: status.state,
             version: status.version,
-            mode: match status.mode {
-                harness::HarnessMode::Managed => HarnessMode::Managed,
-                harness::HarnessMode::Attached => HarnessMode::Attached,
-            },
+            mode: status.mode,
             pid: status.pid,
             error: status.error,
             warning: status.warning,

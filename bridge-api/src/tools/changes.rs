@@ -81,7 +81,7 @@ pub struct ChangeReply {
     pub discarded: bool,
     /// How many files were written or removed.
     pub files: Option<usize>,
-    /// The first files that an undo left as they are, since their old version was too large to keep.
+    /// The first files that an undo left as they are, since their old version was not kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_restored: Vec<String>,
     /// A folder with all that was replaced or discarded.

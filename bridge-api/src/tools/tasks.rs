@@ -56,6 +56,9 @@ pub struct TaskResult {
 pub struct TaskReply {
     #[serde(flatten)]
     pub task: Task,
+    /// Whether the call was matched to an earlier, identical one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeated: bool,
     /// The call to make next, in words.
     pub next: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -140,6 +143,8 @@ pub struct TaskSummary {
     pub pending: Vec<Pending>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refused>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks_changed: Vec<String>,
     pub progress: Option<Progress>,
     pub worktree: Option<PathBuf>,
     /// How many files it changed.

@@ -4,7 +4,7 @@ use bridge_testkit::{Scratch, Step, script};
 use serde_json::{Value, json};
 
 use crate::changes::on;
-use crate::world::{assert_failure, bridge, done, task, text};
+use crate::world::{assert_failure, bridge, done, settled, submit, task, text};
 
 #[tokio::test]
 async fn tests_that_are_piped_through_tail_still_fail_and_show_their_failure() {
@@ -130,4 +130,50 @@ async fn a_rewritten_check_is_named_although_it_is_ignored() {
     let checks = json!({"checks": ["sh lint.sh && sh ./test.sh"]});
     let passed = done(&bridge, task(&app, [Step::bash("echo true > test.sh")], checks)).await;
     assert_eq!(passed["checksChanged"], json!(["test.sh"]));
+}
+
+#[tokio::test]
+async fn an_approval_that_nobody_answered_shows_in_a_done_task() {
+    let scratch = Scratch::new();
+    let bridge = bridge(&scratch).settings(json!({"approvalTimeoutMs": 300})).start().await;
+    let steps = [Step::escalated_bash("touch deployed"), Step::say("Done.")];
+    let ended = done(&bridge, task(&scratch.project("app"), steps, json!({"onApproval": "wait"}))).await;
+    assert_eq!(
+        ended["refused"],
+        json!([{"kind": "approval", "what": "touch deployed", "why": "nobody answered in time"}])
+    );
+}
+
+#[tokio::test]
+async fn a_caller_that_repeats_itself_gets_the_same_task() {
+    let scratch = Scratch::new();
+    let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let held = |gate: &str| json!({"task": script([Step::say("Done.").after_gate(gate)]), "cwd": app});
+    let first = submit(&bridge, held("first")).await;
+    let again = bridge.call("task_inbox", held("first")).await;
+    assert_eq!((&again["taskId"], &again["repeated"]), (&first, &json!(true)));
+    let mut keyed = held("first");
+    keyed["idempotencyKey"] = json!("another");
+    assert_ne!(submit(&bridge, keyed).await, first);
+    scratch.model().open_gate("first");
+    settled(&bridge, &first).await;
+    let next = done(&bridge, held("first")).await;
+    assert!(next["taskId"] != first && next["repeated"].is_null(), "{next}");
+
+    for (cut, is_crash) in [("hang-up", false), ("crash", true)] {
+        tokio::select! {
+            reply = bridge.call("agent_run", held(cut)) => panic!("{reply}"),
+            () = scratch.model().wait_for_gate(cut) => {}
+        }
+        if is_crash {
+            bridge.kill9().await;
+            bridge.restart().await;
+        }
+        let id = bridge.call("task_list", json!({})).await["tasks"][0]["id"].clone();
+        scratch.model().open_gate(cut);
+        assert_eq!(settled(&bridge, &id).await["status"], "done");
+        let again = done(&bridge, held(cut)).await;
+        assert_eq!((&again["taskId"], &again["repeated"]), (&id, &json!(true)));
+        assert_ne!(done(&bridge, held(cut)).await["taskId"], id);
+    }
 }

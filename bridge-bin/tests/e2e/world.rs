@@ -1,6 +1,9 @@
 //! What the task tests share.
 
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use bridge_testkit::{Bridge, BridgeBuilder, Scratch, Step, script};
 use serde_json::{Value, json};
@@ -10,8 +13,13 @@ pub fn bridge(scratch: &Scratch) -> BridgeBuilder {
     Bridge::builder(env!("CARGO_BIN_EXE_hermes-dsh-bridge"), scratch).env("RAYON_NUM_THREADS", "2")
 }
 
-/// The arguments of a task that plays `steps` in `cwd`, with those of `more` added.
+/// The arguments of a task that plays `steps` in `cwd`, with those of `more` added. Each has a key of its own, so that
+/// none is taken for the repeat of another.
 pub fn task(cwd: &Path, steps: impl IntoIterator<Item = Step>, mut more: Value) -> Value {
+    static KEYS: AtomicUsize = AtomicUsize::new(0);
+    if more["idempotencyKey"].is_null() {
+        more["idempotencyKey"] = json!(format!("key-{}", KEYS.fetch_add(1, Ordering::Relaxed)));
+    }
     more["task"] = json!(script(steps));
     more["cwd"] = json!(cwd);
     more

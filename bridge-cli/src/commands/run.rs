@@ -4,8 +4,9 @@ use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
 use bridge_api::{
     Failure, Isolation, OnApproval, Status, TaskRequest,
-    tools::{FlatTaskReply, HarnessState, MAX_WAIT, StatusGet, Submission, TaskCancel, TaskInbox, TaskReply},
+    tools::{FlatTaskReply, MAX_WAIT, StatusGet, Submission, TaskCancel, TaskInbox, TaskReply},
 };
+use bridge_core::harness::HarnessState;
 use bridge_core::{SandboxMode, TaskId};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};

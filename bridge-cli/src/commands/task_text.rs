@@ -36,11 +36,13 @@ pub fn describe(task: &Task) -> String {
     layout::paragraphs(parts)
 }
 
-fn result_fields(report: &Report) -> [(&'static str, String); 11] {
+fn result_fields(report: &Report) -> [(&'static str, String); 13] {
     let summary = &report.agent_summary;
     [
         ("refused", lines(&report.refused, |it| format!("{}: {}", it.what, it.why))),
         ("checks changed", lines(&report.checks_changed, String::clone)),
+        ("ignored changes", lines(&report.ignored_changes, String::clone)),
+        ("other changes", lines(&report.other_changes, String::clone)),
         ("disarmed", lines(&report.disarmed, String::clone)),
         ("discarded", lines(&report.discarded, String::clone)),
         ("changes", summary.changes.clone()),

@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use bridge_api::{ErrorCode, Failure, tools::HarnessState};
+use bridge_api::{ErrorCode, Failure};
+use bridge_core::harness::HarnessState;
 use serde_json::json;
 
 use crate::{

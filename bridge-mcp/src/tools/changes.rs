@@ -62,7 +62,7 @@ async fn task_apply(
 }
 
 async fn task_undo(bridge: Arc<Bridge>, TaskUndo { task_id }: TaskUndo) -> Result<ChangeReply, Failure> {
-    let note = "Ignored files and commits are not restored. An edit made while the task ran counts as the task's; savedTo has it.";
+    let note = "Commits are not taken back. An edit made during one of the task's commands counts as the task's; savedTo has it.";
     Ok(change_reply(&task_id, bridge.tasks.changes.undo(&task_id).await?, note))
 }
 

@@ -10,7 +10,7 @@ use bridge_api::{
     },
 };
 use bridge_core::text;
-use bridge_tasks::Wait;
+use bridge_tasks::{Accepted, Wait};
 use serde::Serialize;
 
 use super::waiting;
@@ -63,9 +63,17 @@ async fn submit(
     default_wait: Duration,
 ) -> Result<TaskReply, Failure> {
     let Submission { request, wait_ms, on_approval } = submission;
-    let id = bridge.tasks.intake.submit(TaskRequest { caller_path: call::caller_path(), ..request }).await?;
+    let (intake, limit) = (&bridge.tasks.intake, waiting::limit(wait_ms, default_wait));
+    let request = TaskRequest { caller_path: call::caller_path(), ..request };
+    let Accepted { id, repeated } = intake.submit(request, !limit.is_zero()).await?;
     let how = Wait { on_approval: on_approval.unwrap_or_default(), ..Wait::default() };
-    waiting::for_task(bridge, id, how, waiting::limit(wait_ms, default_wait)).await
+    let reply = waiting::for_task(bridge, id.clone(), how, limit).await?;
+    // A call that waits is unanswered from its start, and a repeat of it may have been answered since.
+    let was_heard = !call::has_hung_up();
+    if was_heard || limit.is_zero() {
+        intake.replied(id, was_heard);
+    }
+    Ok(TaskReply { repeated, ..reply })
 }
 
 async fn agent_run(bridge: Arc<Bridge>, AgentRun(submission): AgentRun) -> Result<FlatTaskReply, Failure> {
@@ -116,6 +124,7 @@ fn task_summary(task: Task) -> TaskSummary {
         failure: task.failure,
         pending: task.pending,
         refused: report.map(|report| report.refused.clone()).unwrap_or_default(),
+        checks_changed: report.map(|report| report.checks_changed.clone()).unwrap_or_default(),
         progress: task.progress,
         worktree: task.worktree,
         files: report.and_then(|report| Some(report.files.as_ref()?.len() + report.omitted_files)),

@@ -40,7 +40,7 @@ pub(super) async fn for_task(
     let mut waited = for_tasks(bridge, &[id], how, limit).await?;
     let task = waited.tasks.remove(0);
     let next = next_call(&task).map(str::to_owned);
-    Ok(TaskReply { task, next, attention: attention(waited.attention), truncated: false })
+    Ok(TaskReply { task, repeated: false, next, attention: attention(waited.attention), truncated: false })
 }
 
 fn next_call(task: &Task) -> Option<&str> {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     record::{Changes, Task},
-    step::{Message, Step},
+    step::{Compare, Message, Step},
     time::Now,
     turns::{REPAIR_MARK, RESUME_MARK, STEER_MARK},
     verdict,
@@ -89,7 +89,7 @@ impl Decider<'_> {
             Phase::Inspecting | Phase::Inspected(_) => Some(Step::Inspect {
                 // Nothing may still write when the folder is compared, unless the task left it running on purpose.
                 stop_processes: must_stop,
-                compare: self.can_tell_its_changes(),
+                compare: self.comparison(),
             }),
         }
     }
@@ -317,11 +317,12 @@ impl Decider<'_> {
     }
 
     /// Without a snapshot of its own, comparing would show what others have done in its folder.
-    fn can_tell_its_changes(&self) -> bool {
+    fn comparison(&self) -> Option<Compare> {
         match self.task.changes {
-            Changes::InWorktree => true,
-            Changes::InPlace => self.attempt.may_have_written() && !self.attempt.checkpoint.snapshot_is_stale,
-            _ => false,
+            Changes::InWorktree => Some(Compare::OwnChanges),
+            Changes::InPlace if !self.attempt.may_have_written() => Some(Compare::OthersChanges),
+            Changes::InPlace if !self.attempt.checkpoint.snapshot_is_stale => Some(Compare::OwnChanges),
+            _ => None,
         }
     }
 

@@ -206,6 +206,7 @@ impl World {
             }
             Step::RunCheck { .. } => Some(self.end_wait(runner)),
             Step::Inspect { compare, .. } => {
+                let compare = compare == Some(bridge_queue::Compare::OwnChanges);
                 let files = compare.then(|| Ok(Vec::new()));
                 Some(Input::Inspected(Box::new(Evidence {
                     files,

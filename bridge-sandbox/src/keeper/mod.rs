@@ -10,6 +10,7 @@ mod proxy;
 mod scratch;
 mod tier;
 mod tunnel;
+mod writers;
 
 use std::{
     collections::BTreeMap,
@@ -28,7 +29,7 @@ use bridge_core::SandboxMode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use self::{calls::Calls, ledger::Ledger, previews::Previews, tier::Tier};
+use self::{calls::Calls, ledger::Ledger, previews::Previews, tier::Tier, writers::WriterWatch};
 use crate::{
     channel::Channel,
     error::{Error, Result},
@@ -47,6 +48,7 @@ struct Keeper {
     policy: Policy,
     ledger: Arc<Ledger>,
     calls: Calls,
+    writers: WriterWatch,
     tiers: Mutex<BTreeMap<SandboxMode, Arc<Tier>>>,
     previews: Previews,
     /// The keeper stays until then, even if no task holds it and nothing runs.
@@ -66,7 +68,11 @@ pub fn run(layout: Layout) -> Result<()> {
     scratch::create(&layout)?;
 
     let ledger = Arc::new(Ledger::open(&layout, &policy));
+    // A later keeper has missed what was written before it.
+    let is_first = File::create_new(live.join("watched")).is_ok();
+    let watched = policy.shared_folder.as_deref().filter(|_| is_first);
     let keeper = Arc::new(Keeper {
+        writers: watched.map(WriterWatch::start).unwrap_or_default(),
         calls: Calls::new(&layout, &policy, Arc::clone(&ledger)),
         previews: Previews::new(&layout.name),
         stay_until: Mutex::new(Instant::now() + LINGER),
@@ -86,7 +92,8 @@ pub fn run(layout: Layout) -> Result<()> {
     });
     loop {
         thread::sleep(TICK);
-        keeper.calls.sweep_between_calls(|| keeper.writers_are_idle());
+        keeper.calls.sweep_between_calls(|| keeper.git_is_out_of_reach());
+        keeper.writers.look_for_rest(|| keeper.is_idle());
         if !keeper.layout.live().join(SOCKET).exists() || keeper.may_exit() {
             keeper.exit(None);
         }
@@ -119,7 +126,12 @@ impl Keeper {
         let mut request = client.receive();
         fs::remove_file(self.layout.live().join(link))?;
 
-        let mut is_in_call = false;
+        let (mut is_in_call, mut is_at_work) = (false, false);
+        let mut set_at_work = |now| match (std::mem::replace(&mut is_at_work, now), now) {
+            (false, true) => self.writers.call_works(),
+            (true, false) => self.writers.call_rests(|| self.is_idle()),
+            _ => {}
+        };
         while let Ok(current) = request {
             let reply = match current {
                 KeeperRequest::Attach { tier } => match self.attach(&client, tier) {
@@ -129,12 +141,18 @@ impl Keeper {
                 KeeperRequest::Begin { tier } if !is_in_call => {
                     is_in_call = true;
                     *self.stay_until.lock() = Instant::now() + LINGER;
+                    set_at_work(true);
                     self.calls.begin(tier).map(|()| Value::Null)
+                }
+                KeeperRequest::Pause | KeeperRequest::Resume => {
+                    set_at_work(is_in_call && matches!(current, KeeperRequest::Resume));
+                    Ok(Value::Null)
                 }
                 KeeperRequest::Settle => {
                     if std::mem::take(&mut is_in_call) {
-                        self.calls.end(|| self.writers_are_idle());
+                        self.calls.end(|| self.git_is_out_of_reach());
                     }
+                    set_at_work(false);
                     Ok(json!(self.ledger.take_notices()))
                 }
                 KeeperRequest::Release => {
@@ -151,8 +169,9 @@ impl Keeper {
             request = client.send(&reply).and_then(|()| client.receive());
         }
         if is_in_call {
-            self.calls.end(|| self.writers_are_idle());
+            self.calls.end(|| self.git_is_out_of_reach());
         }
+        set_at_work(false);
         Ok(())
     }
 
@@ -161,7 +180,7 @@ impl Keeper {
         Ok(match request {
             KeeperRequest::Start { tier } => self.tier(tier).map(|_| Value::Null)?,
             KeeperRequest::Escalate => {
-                self.calls.escalate(|| self.writers_are_idle());
+                self.calls.escalate(|| self.git_is_out_of_reach());
                 Value::Null
             }
             KeeperRequest::Judge(wanted) => json!(!self.ledger.judge(&self.policy, &wanted)?.is_empty()),
@@ -199,8 +218,13 @@ impl Keeper {
         self.tiers.lock().values().filter(|tier| tier.is_alive()).cloned().collect()
     }
 
+    /// Whether no command runs at any tier.
+    fn is_idle(&self) -> bool {
+        self.running_tiers().iter().all(|tier| tier.ask(&Control::IsIdle).unwrap_or(false))
+    }
+
     /// Whether no confined command runs that could write a git folder.
-    fn writers_are_idle(&self) -> bool {
+    fn git_is_out_of_reach(&self) -> bool {
         let writers = self.tiers.lock().get(&SandboxMode::WorkspaceWrite).cloned();
         writers.is_none_or(|tier| tier.ask(&Control::IsIdle).unwrap_or(true))
     }
@@ -231,9 +255,9 @@ impl Keeper {
         if background.is_empty() {
             self.end_commands();
         }
-        self.calls.finish(|| self.writers_are_idle());
+        self.calls.finish(|| self.git_is_out_of_reach());
         let discarded = scratch::discarded(&self.layout, &self.policy);
-        Ok(Findings { background, discarded, ..self.ledger.findings() })
+        Ok(Findings { background, discarded, writers: self.writers.writers(), ..self.ledger.findings() })
     }
 
     /// Ends every command, and returns whether there were any.

@@ -100,6 +100,7 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     Ok(Policy {
         view: planner.view,
         hosts,
+        shared_folder: Some(task.folder.clone()).filter(|folder| !folder.starts_with(&settings.worktrees)),
         settings_files,
         missing_build_folders,
         confined_env: environment::confined(settings, &variables, &tools.env, &home),

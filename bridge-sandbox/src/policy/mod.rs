@@ -22,6 +22,8 @@ pub const PROXY_PORT: u16 = 61080;
 pub struct Policy {
     pub view: View,
     pub hosts: Hosts,
+    /// The task's folder, if others may write there too.
+    pub shared_folder: Option<PathBuf>,
     /// The private home folder, which is at the path of the real one.
     pub home: PathBuf,
     /// The user's tool settings without their credentials, by their paths inside.

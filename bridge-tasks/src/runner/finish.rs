@@ -1,10 +1,13 @@
 //! A task's last two steps: gathering the evidence, and committing its end.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, path::PathBuf, sync::Arc, time::Duration};
 
-use bridge_queue::{Changes, Ending, Evidence, SessionEnd, SessionFuture, Task};
+use bridge_api::ChangedFile;
+use bridge_core::files::Writers;
+use bridge_fs_jail::names;
+use bridge_queue::{Changes, Compare, Ending, Evidence, SessionEnd, SessionFuture, Task};
 use bridge_sessions::History;
-use bridge_workdir::TaskFolder;
+use bridge_workdir::{FileChange, Summary, TaskFolder};
 use futures::FutureExt;
 
 use crate::{
@@ -31,19 +34,33 @@ pub struct Finisher {
 }
 
 impl Finisher {
-    pub async fn inspect(&self, task: &Task, stop_processes: bool, compare: bool) -> Evidence {
-        let mut evidence = self.sandboxes.inspect(&task.id, stop_processes).await;
-        if compare {
-            let files = self.snapshots.compare(task).await;
-            if task.changes == Changes::InWorktree && files.as_ref().is_ok_and(Vec::is_empty) {
-                evidence.has_commits = self.snapshots.on_folder(task, TaskFolder::has_commits).await;
+    pub async fn inspect(&self, task: &Task, stop_processes: bool, compare: Option<Compare>) -> Evidence {
+        let (mut evidence, writers) = self.sandboxes.inspect(&task.id, stop_processes).await;
+        match compare {
+            Some(Compare::OwnChanges) => self.add_own_changes(task, writers, &mut evidence).await,
+            Some(Compare::OthersChanges) => {
+                // The task has changed nothing, whether or not its folder can be read.
+                let summary = self.snapshots.compare(task, Writers::only_others()).await;
+                evidence.other_changes = shown(&summary.unwrap_or_default().others);
             }
-            evidence.files = Some(files);
-            evidence.checks_changed = self.snapshots.checks_changed(task).await;
+            None => {}
         }
         let folder = task.folder().to_owned();
         evidence.folder_is_gone = blocking(move || matches!(folder.try_exists(), Ok(false))).await;
         evidence
+    }
+
+    async fn add_own_changes(&self, task: &Task, writers: Writers, evidence: &mut Evidence) {
+        let files = self.snapshots.compare(task, writers).await.map(|Summary { files, ignored, others }| {
+            (evidence.ignored_changes, evidence.other_changes) = (shown(&ignored), shown(&others));
+            files.into_iter().map(changed_file).collect::<Vec<_>>()
+        });
+        if task.changes == Changes::InWorktree && files.as_ref().is_ok_and(Vec::is_empty) {
+            evidence.has_commits = self.snapshots.on_folder(task, TaskFolder::has_commits).await;
+        }
+        evidence.files = Some(files);
+        evidence.checks_changed = shown(&self.snapshots.checks_changed(task).await);
+        evidence.checks_changed.retain(|path| !evidence.other_changes.contains(path));
     }
 
     pub async fn commit(&self, ending: Ending) {
@@ -88,4 +105,12 @@ impl Finisher {
             release_folder().await;
         }
     }
+}
+
+fn shown(paths: &[PathBuf]) -> Vec<String> {
+    paths.iter().map(|path| names::show(path).into()).collect()
+}
+
+fn changed_file(FileChange { path, status, added, removed }: FileChange) -> ChangedFile {
+    ChangedFile { path: names::show(&path).into(), status, added, removed }
 }

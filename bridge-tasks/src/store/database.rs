@@ -16,7 +16,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
 /// One entry per format version. Never edit a released one: add the next.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("format-1.sql")), M::up(include_str!("format-2.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("format-1.sql")),
+    M::up(include_str!("format-2.sql")),
+    M::up(include_str!("format-3.sql")),
+];
 
 type Job = Box<dyn FnOnce(&mut Connection) + Send>;
 

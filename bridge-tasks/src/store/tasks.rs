@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use bridge_api::{Failure, Status};
 use bridge_core::{SessionId, TaskId};
 use bridge_queue::{Ending, Record, TaskResult};
+use jiff::Timestamp;
 use rusqlite::{Connection, Row, params};
 
 use super::{
@@ -19,10 +20,13 @@ pub struct Prompt {
     pub context: Option<String>,
 }
 
-/// A request's key, and what tells a repeat from another request with that key.
+/// What tells a repeat of a request from another request.
+#[derive(Clone)]
 pub struct Idempotency {
-    pub key: String,
+    pub key: Option<String>,
     pub fingerprint: Vec<u8>,
+    /// Whether the reply is yet to come, after a wait.
+    pub unanswered: bool,
 }
 
 impl Store {
@@ -30,15 +34,14 @@ impl Store {
         &self,
         record: Record,
         prompt: Prompt,
-        idempotency: Option<Idempotency>,
+        Idempotency { key, fingerprint, unanswered }: Idempotency,
         event: NewEvent,
     ) -> Result<(), Failure> {
         self.write_unless_deleted(move |db| {
-            let (key, fingerprint) = idempotency.map(|given| (given.key, given.fingerprint)).unzip();
             let sql =
-                "INSERT INTO tasks (id, cwd, idempotency_key, fingerprint, record) VALUES (?, ?, ?, ?, ?)";
+                "INSERT INTO tasks (id, cwd, idempotency_key, fingerprint, unanswered, record) VALUES (?, ?, ?, ?, ?, ?)";
             let cwd = record.task.spec.cwd.to_string_lossy();
-            run(db, sql, params![record.task.id.as_str(), cwd, key, fingerprint, to_json(&record)?])?;
+            run(db, sql, params![record.task.id.as_str(), cwd, key, fingerprint, unanswered, to_json(&record)?])?;
             run(
                 db,
                 "INSERT INTO prompts VALUES (last_insert_rowid(), ?, ?)",
@@ -120,6 +123,28 @@ impl Store {
     pub async fn by_key(&self, key: String) -> Result<Option<(TaskId, Vec<u8>)>, Failure> {
         let sql = "SELECT id, fingerprint FROM tasks WHERE idempotency_key = ?";
         self.read(move |db| Ok(rows(db, sql, [key], |row| Ok((text(row)?, row.get(1)?)))?.pop())).await
+    }
+
+    /// The newest task without a key that this same request made, if it is unfinished, or if it ended after `since`
+    /// and its caller never heard of it. One that has been cancelled does not count.
+    ///
+    /// It takes its turn among the writes, so that it sees every earlier [`set_unanswered`](Self::set_unanswered).
+    pub async fn by_fingerprint(
+        &self,
+        fingerprint: Vec<u8>,
+        since: Timestamp,
+    ) -> Result<Option<TaskId>, Failure> {
+        let sql = "SELECT id FROM tasks INDEXED BY tasks_to_repeat
+            WHERE fingerprint = ? AND idempotency_key IS NULL AND (finished_at IS NULL OR unanswered)
+            AND coalesce(finished_at > ?, 1) AND outcome != 'cancelled' AND record ->> '$.stage.stop.code' IS NOT 'cancelled'
+            ORDER BY number DESC LIMIT 1";
+        self.write(move |db| Ok(rows(db, sql, params![fingerprint, since.as_millisecond()], text)?.pop()))
+            .await
+    }
+
+    pub async fn set_unanswered(&self, id: TaskId, unanswered: bool) -> Result<(), Failure> {
+        let sql = "UPDATE tasks SET unanswered = ?1 WHERE id = ?2 AND unanswered != ?1";
+        self.write(move |db| run(db, sql, params![unanswered, id.as_str()]).map(drop)).await
     }
 
     /// How many tasks match, and a page of them, newest first. `outcome` is a final status.

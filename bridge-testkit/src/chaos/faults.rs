@@ -4,11 +4,12 @@ use std::{
     fs,
     net::TcpStream,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_open, pidfd_send_signal};
 
+use super::disk;
 use crate::{is_running, processes_of, signal};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,10 +19,21 @@ pub enum Fault {
     CutSockets,
     /// Kills some of the keepers, bubblewraps, first processes and stand-ins for commands.
     KillSandboxes,
+    /// Kills the bridge while an apply or undo writes.
+    KillInApply,
+    /// Fills the disk of the state folder and the projects for a second.
+    FillDisk,
 }
 
 impl Fault {
-    pub const ALL: [Self; 4] = [Self::KillBridge, Self::KillHarness, Self::CutSockets, Self::KillSandboxes];
+    pub const ALL: [Self; 6] = [
+        Self::KillBridge,
+        Self::KillHarness,
+        Self::CutSockets,
+        Self::KillSandboxes,
+        Self::KillInApply,
+        Self::FillDisk,
+    ];
 
     /// Strikes after `delay`, from a thread of its own, so that it lands in the middle of calls.
     pub fn strike(
@@ -36,7 +48,17 @@ impl Fault {
         // A descriptor, so that the pid cannot have become another process's meanwhile.
         let process = pidfd_open(Pid::from_raw(target.cast_signed()).unwrap(), PidfdFlags::empty()).unwrap();
         std::thread::spawn(move || {
-            std::thread::sleep(delay);
+            if self == Self::KillInApply {
+                wait_for_an_apply(&world);
+                std::thread::sleep(delay / 20);
+            } else {
+                std::thread::sleep(delay);
+            }
+            if self == Self::FillDisk {
+                disk::fill(&world.join("filler"), u64::from(delay.subsec_millis() % 4).pow(3) * 16_384);
+                std::thread::sleep(Duration::from_secs(1));
+                return fs::remove_file(world.join("filler")).unwrap();
+            }
             if self == Self::KillSandboxes {
                 return kill_sandboxes(&world, delay.subsec_millis().into());
             }
@@ -66,6 +88,14 @@ impl Fault {
                 "no socket was cut"
             );
         })
+    }
+}
+
+fn wait_for_an_apply(world: &Path) {
+    let (rollbacks, began) = (world.join("state/snapshots/rollbacks"), Instant::now());
+    while fs::read_dir(&rollbacks).into_iter().flatten().next().is_none() {
+        assert!(began.elapsed() < Duration::from_secs(60), "no apply has begun");
+        std::thread::sleep(Duration::from_micros(200));
     }
 }
 

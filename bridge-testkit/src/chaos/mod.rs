@@ -1,11 +1,14 @@
-//! Many tasks with approvals, while both programs and the sandboxes are killed, sockets are cut and the model fails.
+//! Many tasks with approvals, while both programs and the sandboxes are killed, sockets are cut, the disk fills
+//! and the model fails.
 //!
 //! The seed decides the tasks and the order of the faults. Where each fault lands is up to the machine.
 
+mod applies;
+mod disk;
 mod faults;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     path::{Path, PathBuf},
     thread::JoinHandle,
@@ -15,7 +18,8 @@ use std::{
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use self::faults::Fault;
+pub use self::disk::rerun_on_small_disk;
+use self::{applies::Applies, faults::Fault};
 use crate::{Bridge, Corpus, Scratch, Step, is_running, processes_of, script};
 
 /// Unfinished tasks at any time. Half of them are queued.
@@ -23,6 +27,8 @@ const WINDOW: usize = 16;
 /// Leaves a program for git to run, which every way of ending the task must disarm.
 const PLANT: &str = "git init -q; git config core.fsmonitor planted";
 const FOLDERS: usize = 12;
+/// At most one task in this many may end as `interrupted`, having been cut short three times.
+const ONE_INTERRUPTED_IN: usize = 25;
 const STUCK_AFTER: Duration = Duration::from_secs(120);
 
 /// What happened in a run that kept every promise.
@@ -36,6 +42,8 @@ pub struct Report {
     pub interrupted: usize,
     /// Commands that ran outside the sandbox, each after a yes.
     pub allowed: usize,
+    /// Applies and undos that were made.
+    pub applies: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,12 +61,20 @@ struct Run {
     /// The number of each accepted task.
     accepted: HashMap<String, usize>,
     yeses: Vec<usize>,
+    /// The tasks that were unfinished while the disk was full, and so may have failed.
+    met_full_disk: HashSet<usize>,
 }
 
-/// Runs `tasks` tasks through `binary`, and panics if a promise is broken.
+/// Runs `tasks` tasks through `binary`, and panics if a promise is broken. Call [`rerun_on_small_disk`] first.
 pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
     let (scratch, mut rng, mut report) = (Scratch::new(), Rng::with_seed(seed), Report::default());
     scratch.model().set_recording(false);
+    // Harness's own files stay off the small disk. A full one under Harness has a test of its own.
+    let roomy = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    fs::remove_dir(scratch.dsh_home()).unwrap();
+    for (folder, link) in roomy.iter().zip([scratch.dsh_home(), scratch.home().join(".cache")]) {
+        std::os::unix::fs::symlink(folder, link).unwrap();
+    }
     let bridge = Bridge::builder(binary, &scratch).settings(json!({"approvalTimeoutMs": 1500})).start().await;
     let kinds = [
         Plan::Allow,
@@ -71,9 +87,17 @@ pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
         Plan::ModelFails,
     ];
     let plans = (0..tasks).map(|_| rng.choice(kinds).unwrap()).collect();
-    let mut run = Run { scratch, bridge, plans, accepted: HashMap::new(), yeses: vec![0; tasks] };
+    let mut applies = Applies::start(&bridge, &scratch).await;
+    let mut run = Run {
+        scratch,
+        bridge,
+        plans,
+        accepted: HashMap::new(),
+        yeses: vec![0; tasks],
+        met_full_disk: HashSet::new(),
+    };
 
-    let (mut striking, mut bag) = (None::<JoinHandle<()>>, Vec::new());
+    let (mut striking, mut bag) = (None::<(Fault, JoinHandle<()>)>, Vec::new());
     let (mut finished, mut progress_at, mut finished_at_last_fault) = (0, Instant::now(), 0);
     while finished < tasks {
         assert!(
@@ -81,11 +105,16 @@ pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
             "stuck: {}",
             run.bridge.call("task_wait", json!({"waitMs": 0})).await
         );
-        let Some(status) = run.step().await else {
-            striking.take().into_iter().for_each(|fault| fault.join().unwrap());
+        let fault = striking.as_ref().map(|(fault, _)| *fault);
+        if matches!(fault, Some(Fault::KillInApply | Fault::FillDisk)) {
+            applies.turn_over(&run.bridge).await;
+        }
+        let Some(status) = run.step(fault == Some(Fault::FillDisk)).await else {
+            striking.take().into_iter().for_each(|(_, fault)| fault.join().unwrap());
             assert!(!is_running(run.bridge.pid()), "a running bridge dropped a call");
             run.bridge.kill9().await;
             run.bridge.restart().await;
+            applies.is_applied();
             continue;
         };
         let now_finished =
@@ -93,7 +122,7 @@ pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
         if now_finished > finished {
             (finished, progress_at) = (now_finished, Instant::now());
         }
-        if let Some(fault) = striking.take_if(|fault| fault.is_finished()) {
+        if let Some((_, fault)) = striking.take_if(|(_, fault)| fault.is_finished()) {
             // The status may be older than the fault.
             fault.join().unwrap();
             continue;
@@ -110,14 +139,27 @@ pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
             let fault = bag.pop().unwrap();
             let port = reqwest::Url::parse(&run.bridge.harness_link().await).unwrap().port().unwrap();
             let (delay, world) = (Duration::from_millis(rng.u64(..600)), run.scratch.root().to_owned());
-            striking = Some(fault.strike(delay, run.bridge.pid(), harness, port, world));
+            if fault == Fault::FillDisk {
+                let unfinished = run.bridge.call("task_wait", json!({"waitMs": 0})).await;
+                let ids = unfinished["tasks"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|task| task["taskId"].as_str().unwrap());
+                run.met_full_disk.extend(ids.filter_map(|id| run.accepted.get(id)));
+            }
+            striking = Some((fault, fault.strike(delay, run.bridge.pid(), harness, port, world)));
             *report.faults.entry(format!("{fault:?}")).or_default() += 1;
             finished_at_last_fault = finished + rng.usize(..4);
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    striking.into_iter().for_each(|fault| fault.join().unwrap());
+    striking.into_iter().for_each(|(_, fault)| fault.join().unwrap());
     run.bridge.restart().await;
+    let count = applies.count;
+    applies.turn_over(&run.bridge).await;
+    assert!(applies.count > count, "the changes can no longer be applied or undone");
+    report.applies = applies.count;
     run.check(&mut report).await;
     report
 }
@@ -128,7 +170,7 @@ impl Run {
     }
 
     /// Answers and submits what is due, and returns the bridge's status; `None` if it was killed meanwhile.
-    async fn step(&mut self) -> Option<Value> {
+    async fn step(&mut self, disk_may_be_full: bool) -> Option<Value> {
         let listed = self.bridge.try_call("approval_list", json!({})).await?;
         for approval in listed["approvals"].as_array().unwrap() {
             // Its task's id is still unknown if the reply to the submit was lost.
@@ -158,6 +200,12 @@ impl Run {
             let cwd = self.scratch.project(&(number % FOLDERS).to_string());
             let task = json!({"task": format!("<prompt {number}> {steps}"), "cwd": cwd, "checks": ["true"], "idempotencyKey": number.to_string()});
             let reply = self.bridge.try_call("task_inbox", task).await?;
+            if disk_may_be_full {
+                self.met_full_disk.insert(number);
+                if reply["code"] == "store-failed" {
+                    break;
+                }
+            }
             self.accepted
                 .insert(reply["taskId"].as_str().unwrap_or_else(|| panic!("{reply}")).to_owned(), number);
         }
@@ -167,7 +215,7 @@ impl Run {
     async fn check(mut self, report: &mut Report) {
         assert_eq!(
             self.bridge.call("task_list", json!({})).await["total"],
-            self.plans.len(),
+            self.plans.len() + 1,
             "a retry made a second task"
         );
         let mut done = Vec::new();
@@ -175,7 +223,14 @@ impl Run {
             let task = self.bridge.call("task_result", json!({"taskId": id})).await;
             let ending = task["code"].as_str().or(task["status"].as_str()).unwrap();
             let expected = if self.plans[number] == Plan::ModelFails { "provider-error" } else { "done" };
-            assert!(ending == expected || ending == "interrupted", "task {number}: {task}");
+            let names_full_disk = self.met_full_disk.contains(&number)
+                && task["error"]
+                    .as_str()
+                    .is_some_and(|why| why.contains("No space left") || why.contains("disk is full"));
+            assert!(
+                ending == expected || ending == "interrupted" || names_full_disk,
+                "task {number}: {task}"
+            );
             *report.endings.entry(ending.to_owned()).or_default() += 1;
             report.interrupted += usize::from(task["result"]["interrupted"].is_number());
             done.extend((ending == expected).then_some(number));
@@ -184,6 +239,11 @@ impl Run {
             assert!(runs <= self.yeses[number].min(1), "task {number} ran its command {runs} times: {task}");
             report.allowed += runs;
         }
+        let interrupted = report.endings.get("interrupted").copied().unwrap_or(0);
+        assert!(
+            interrupted * ONE_INTERRUPTED_IN <= self.plans.len(),
+            "{interrupted} tasks ended as interrupted"
+        );
         let zombies = processes_of(self.scratch.root()).into_iter().filter(|(pid, _)| {
             std::thread::sleep(Duration::from_millis(100));
             Path::new(&format!("/proc/{pid}")).exists() && !is_running(*pid)

@@ -20,34 +20,6 @@ fn undo_restores_exact_bytes_and_modes_and_leaves_git_alone() {
 }
 
 #[test]
-fn ignore_rules_are_those_of_the_start() {
-    for (setup, folder, expected) in [
-        ("", "", "sub/.gitignore sub/new sub/private"),
-        ("git init -q; echo private >.git/info/exclude", "", "sub/.gitignore sub/new"),
-        (
-            "commit; echo private >.git/info/exclude; git add -f sub/kept.log",
-            "",
-            "sub/.gitignore sub/kept.log sub/new",
-        ),
-        (
-            "commit; echo private >.git/info/exclude; git add -f sub/kept.log",
-            "sub",
-            ".gitignore kept.log new",
-        ),
-    ] {
-        let project = Project::new(&format!(
-            r"mkdir sub; printf '\357\273\277*.log\r\n' >.gitignore; echo .env >sub/.gitignore
-            echo old >sub/.env; echo old >sub/kept.log; {setup}"
-        ));
-        let script = "cd sub 2>/dev/null || :; echo new >.gitignore; for f in new private x.log kept.log; do echo 1 >$f; done";
-        let (task, files) = project.run(folder, script);
-        assert_eq!(files.join(" "), expected);
-        done(task.undo());
-        assert_eq!(sh(&project.root, "cat sub/.env"), "old\n");
-    }
-}
-
-#[test]
 fn nested_repositories_are_covered_and_nothing_planted_runs() {
     let project = Project::new(
         r#"mkdir ../lib; (cd ../lib; echo 1 >f; commit); git init -q; echo 1 >f; echo '*.log' >.gitignore
@@ -180,15 +152,6 @@ fn hundreds_of_files_are_saved_and_replaced_and_a_crash_leaves_no_draft() {
 }
 
 #[test]
-fn a_moved_folder_keeps_its_ignored_files_ignored() {
-    let project = Project::new("mkdir sub; echo .env >sub/.gitignore; echo old >sub/.env");
-    let (task, files) = project.run("", "mv sub other");
-    assert_eq!(files.join(" "), "other/.gitignore sub/.gitignore");
-    done(task.undo());
-    assert_eq!(sh(&project.root, "cat other/.env"), "old\n");
-}
-
-#[test]
 fn undo_sets_no_mode_through_a_link() {
     for script in ["mkdir -p cur/x; chmod 555 cur/x", "mkdir -p cur/x; touch cur/x/f; chmod 555 cur/x cur"] {
         let project = Project::new("mkdir -p real/x; ln -s real cur");
@@ -228,30 +191,15 @@ fn a_file_that_vanishes_during_the_comparison_is_absent() {
         task.begin().unwrap();
         sh(&project.root, "echo 2 | tee a d/new d/old");
         // This is asked after the scan, and first of `a`.
-        let files =
-            task.compare(|path| path.ends_with("a") && sh(&project.root, vanish) == "secret").unwrap();
+        let files = task
+            .compare(&Writers::default(), |path| path.ends_with("a") && sh(&project.root, vanish) == "secret")
+            .unwrap()
+            .files;
         let files: Vec<_> = files.iter().map(|file| (file.path.to_str().unwrap(), file.status)).collect();
         assert_eq!(files, [("a", FileStatus::Modified), ("d/old", FileStatus::Deleted)], "{vanish}");
         sh(&project.root, "rm -r d; mkdir d");
         done(task.undo());
         assert_eq!(list(&project.root), before);
-    }
-}
-
-#[test]
-fn a_folder_that_was_empty_goes_by_its_own_new_rules_which_uncover_no_old_file() {
-    let script = r"printf 'node_modules\n*.log\n!kept.log\n!.env\n' >.gitignore
-        mkdir node_modules; touch node_modules/f a.log kept.log main.js";
-    for (setup, folder) in [
-        ("", ""),
-        ("git init -q", ""),
-        ("mkdir app; touch f", "app"),
-        ("git init -q; echo .env >.git/info/exclude; echo old >.env", ""),
-        ("echo .env >.gitignore; mkdir app; echo old >app/.env", "app"),
-    ] {
-        let (_, files) = Project::new(setup).run("", &format!("cd ./{folder}; {script}"));
-        let expected = [".gitignore", "kept.log", "main.js"].map(|name| Path::new(folder).join(name));
-        assert_eq!(files.iter().map(PathBuf::from).collect::<Vec<_>>(), expected, "{setup}");
     }
 }
 

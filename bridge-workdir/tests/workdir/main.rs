@@ -4,6 +4,8 @@
 
 mod cases;
 mod crashes;
+mod ignored;
+mod oracle;
 mod random;
 mod worktrees;
 
@@ -16,7 +18,8 @@ use std::{
     sync::Once,
 };
 
-use bridge_workdir::{ApplyOutcome, Checked, DiffScope, FileStatus, Saved, TaskFolder, Workdirs};
+use bridge_core::files::{FileStatus, Writers};
+use bridge_workdir::{ApplyOutcome, Checked, DiffScope, Saved, TaskFolder, Workdirs};
 
 /// Each path's kind and mode, and its bytes or target.
 type Listing = BTreeMap<PathBuf, (u32, Vec<u8>)>;
@@ -94,7 +97,7 @@ fn ran_as_plain_user() -> bool {
 }
 
 fn changed(task: &TaskFolder) -> Vec<String> {
-    let files = task.compare(|path| path.ends_with("secret")).unwrap();
+    let files = task.compare(&Writers::default(), |path| path.ends_with("secret")).unwrap().files;
     files.iter().map(|file| file.path.to_string_lossy().into_owned()).collect()
 }
 

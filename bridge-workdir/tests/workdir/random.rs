@@ -65,7 +65,7 @@ proptest! {
         prop_assert_eq!(&list(&folder), &before);
         edit(&folder, &work);
         let after = list(&folder);
-        let files: BTreeSet<_> = task.compare(|_| false).unwrap().into_iter().map(|file| file.path).collect();
+        let files: BTreeSet<_> = task.compare(&Writers::default(), |_| false).unwrap().files.into_iter().map(|file| file.path).collect();
         prop_assert_eq!(&files, &differing(&before, &after));
         for path in files.iter().take(2).flat_map(|file| file.ancestors()) {
             let shown = diff(&task, path).lines().filter(|line| line.starts_with("diff --git")).count();

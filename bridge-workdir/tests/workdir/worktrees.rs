@@ -106,7 +106,10 @@ fn a_deleted_worktree_leaves_the_recorded_changes_and_the_source_is_not_compared
             |task: &TaskFolder| fs::remove_dir_all(task.worktree().ancestors().nth(depth).unwrap()).unwrap();
         let unrecorded = in_worktree(&project, "echo task >f");
         delete(&unrecorded);
-        assert!(matches!(unrecorded.compare(|_| false), Err(bridge_workdir::Error::WorktreeGone)));
+        assert!(matches!(
+            unrecorded.compare(&Writers::default(), |_| false),
+            Err(bridge_workdir::Error::WorktreeGone)
+        ));
 
         let task = in_worktree(&project, "echo task >f");
         changed(&task);
@@ -171,15 +174,4 @@ fn a_path_is_located_however_it_is_spelled() {
     }
     task.release();
     assert_eq!(locate(task.worktree().join("real/f")).unwrap(), "real/f");
-}
-
-#[test]
-fn a_worktree_goes_by_the_ignore_rules_of_its_end() {
-    let project =
-        Project::new("echo '*.lock' >.gitignore; echo 1 >old.log; commit; echo private >.git/info/exclude");
-    let task =
-        in_worktree(&project, "echo '*.log' >.gitignore; echo 2 | tee app.lock old.log new.log private");
-    assert_eq!(changed(&task), [".gitignore", "app.lock", "old.log"]);
-    done(task.apply());
-    assert_eq!(sh(&project.root, "cat app.lock"), "2\n");
 }

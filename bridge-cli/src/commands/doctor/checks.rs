@@ -4,8 +4,9 @@ use std::{fs, io, os::unix::fs::PermissionsExt, path::Path, process::Command, ti
 
 use bridge_api::{
     Failure,
-    tools::{HarnessState, HarnessStatus, ServerStatus, SessionPage},
+    tools::{HarnessStatus, ServerStatus, SessionPage},
 };
+use bridge_core::harness::HarnessState;
 use bridge_harness::Choice;
 use serde_json::Value;
 

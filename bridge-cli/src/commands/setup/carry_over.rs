@@ -7,10 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bridge_api::{
-    ErrorCode, Failure,
-    tools::{HarnessState, ServerStatus},
-};
+use bridge_api::{ErrorCode, Failure, tools::ServerStatus};
+use bridge_core::harness::HarnessState;
 use serde_json::{Map, Value};
 
 use super::edit::Edit;
