@@ -283,12 +283,12 @@ impl TaskChanges {
             ));
         }
         let mut record = self.store.record(id.clone()).await?.ok_or_else(|| bounds::task_not_found(id))?;
-        // A crash or a full disk can come between an apply or undo and the storing of its outcome.
+        // A crash or a full disk can come between an apply or undo and the storing of its outcome. The
+        // worktree then stays until the task expires, since someone may have gone on in it.
         if let Some(made) = self.snapshots.on_folder(&record.task, TaskFolder::receipt).await {
             record.task.changes =
                 if made == bridge_workdir::Direction::Apply { Changes::Applied } else { Changes::Undone };
             self.commit(&record, record.task.changes.clone()).await?;
-            self.snapshots.on_folder(&record.task, TaskFolder::release_but_commits).await;
         }
         match record.task.changes {
             Changes::Unknown(failure) => Err(failure),

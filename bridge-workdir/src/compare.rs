@@ -15,6 +15,7 @@ use crate::{
     Result,
     baseline::Snapshot,
     changes::{Change, Changes, Role, Side},
+    contents::MAX_KEPT_BYTES,
     handle,
     scan::nanoseconds,
     stored,
@@ -45,7 +46,7 @@ pub struct Difference<'a> {
     pub after: Option<&'a Node>,
     /// Whether something can have been there although the first tree has nothing.
     was_unlisted: bool,
-    /// The ignored dependency folder of the first tree that it is, or lies in.
+    /// The dependency folder of the first tree that it is, or lies in.
     dependencies: Option<PathBuf>,
 }
 
@@ -86,8 +87,7 @@ fn add_differences<'a>(
             (old.next_if(|node| node.name == *name), new.next_if(|node| node.name == *name));
         let here = || {
             let path = folder.path.join(name);
-            let is_dependencies =
-                before.is_some_and(|it| it.ignored && it.tree().is_some() && is_dependency_folder(name));
+            let is_dependencies = before.and_then(Node::tree).is_some() && is_dependency_folder(name);
             let dependencies = folder.dependencies.clone().or_else(|| is_dependencies.then(|| path.clone()));
             Difference { path, before, after, was_unlisted: was_unlisted && before.is_none(), dependencies }
         };
@@ -158,6 +158,13 @@ impl<'a> Recorder<'a> {
             }
             return Ok(());
         }
+        if !is_worktree && difference.before.and_then(Node::tree).is_some_and(|tree| tree.unlisted.is_some())
+        {
+            self.add_unkept_folder(difference.dependencies.as_ref().unwrap_or(&difference.path));
+            if difference.is_ignored() {
+                return Ok(());
+            }
+        }
         if !difference.is_ignored() {
             // What could not be read was never copied to the worktree, so the task did not delete it.
             if is_worktree && change.before == Version::Unreadable && change.after == Version::Absent {
@@ -178,9 +185,6 @@ impl<'a> Recorder<'a> {
             change.role = Role::LeftBehind;
         } else if let Some(folder) = &difference.dependencies {
             self.add_unkept_folder(folder);
-            return Ok(());
-        } else if difference.before.and_then(Node::tree).is_some_and(|tree| tree.unlisted.is_some()) {
-            self.add_unkept_folder(&difference.path);
             return Ok(());
         } else if difference.before.is_some() {
             change.role = Role::Ignored;
@@ -209,8 +213,15 @@ impl<'a> Recorder<'a> {
         let Comparison { start, dir, is_worktree, is_secret, .. } = *self.comparison;
         let path = &difference.path;
         let [old, new] = [difference.before, difference.after].map(|node| node.and_then(Node::file));
+        if let (Version::File { hash, .. }, Version::NotKept, Some(grown)) =
+            (&change.before, &change.after, difference.after)
+            && new.is_some_and(|file| file.size <= MAX_KEPT_BYTES)
+        {
+            // To be restored, it must be known as it is now. It gets its real hash as it is copied.
+            change.after = Version::File { mode: grown.mode, hash: blake3::hash(hash.as_bytes()) };
+        }
         let mut new_bytes = None;
-        if let Some(new) = new.filter(|file| file.hash.is_some()) {
+        if let Some(new) = new.filter(|_| matches!(change.after, Version::File { .. })) {
             // A background command may have changed the file since the scan.
             match handle::open(dir, path).and_then(|file| Ok((file.metadata()?, file))) {
                 Ok((found, file)) if found.is_file() => {

@@ -24,27 +24,28 @@ const MAX_IGNORED_FILE_BYTES: u64 = 1 << 20;
 const MAX_IGNORED_BYTES: u64 = 32 << 20;
 const BATCH_BYTES: usize = 1 << 20;
 
-/// The files that have no hash yet, with their paths.
+/// The files whose bytes matter, with their paths.
 #[derive(Default)]
-struct Unread<'a> {
-    counted: Vec<(PathBuf, &'a mut File)>,
-    small_and_ignored: Vec<(PathBuf, &'a mut File)>,
-    /// The size of the ignored files that have one.
-    ignored_bytes: u64,
+struct Files<'a> {
+    unread: Vec<(PathBuf, &'a mut File)>,
+    /// Those outside dependency folders, read or not.
+    ignored: Vec<(PathBuf, &'a mut File)>,
 }
 
 /// Hashes the files that have no hash yet, and adds them to the end of `pack`. Drops those that have vanished since
 /// they were listed.
 pub fn read_unread(dir: &Dir, root: &mut Tree, pack: Option<&std::fs::File>) -> Result<()> {
-    let mut unread = Unread::default();
-    unread.collect(root, Path::new(""));
-    let Unread { counted: mut files, mut small_and_ignored, mut ignored_bytes } = unread;
+    let mut found = Files::default();
+    found.collect(root, Path::new(""), false);
+    let (Files { unread: mut files, mut ignored }, mut room) = (found, MAX_IGNORED_BYTES);
     // If not all fit, a `.env` matters more than a folder of data.
-    small_and_ignored.sort_by_cached_key(|(path, file)| (path.iter().count(), file.size));
-    files.extend(small_and_ignored.into_iter().take_while(|(_, file)| {
-        ignored_bytes += file.size;
-        ignored_bytes <= MAX_IGNORED_BYTES
-    }));
+    ignored.sort_by_cached_key(|(path, file)| (path.iter().count(), file.size));
+    for (path, file) in ignored.into_iter().filter(|(_, file)| file.size <= MAX_IGNORED_FILE_BYTES) {
+        if let Some(left) = room.checked_sub(file.size) {
+            room = left;
+            files.extend(file.hash.is_none().then_some((path, file)));
+        }
+    }
 
     let pack =
         pack.map(|file| file.metadata().map(|found| (file, AtomicU64::new(found.len())))).transpose()?;
@@ -53,18 +54,17 @@ pub fn read_unread(dir: &Dir, root: &mut Tree, pack: Option<&std::fs::File>) -> 
     Ok(())
 }
 
-impl<'a> Unread<'a> {
-    fn collect(&mut self, tree: &'a mut Tree, path: &Path) {
+impl<'a> Files<'a> {
+    /// A dependency folder need not be ignored itself: many tools put a `.gitignore` with `*` in theirs.
+    fn collect(&mut self, tree: &'a mut Tree, path: &Path, in_dependencies: bool) {
         for Node { name, ignored, content, .. } in &mut tree.nodes {
             match content {
-                Content::Folder(_) if *ignored && is_dependency_folder(name) => {}
-                Content::Folder(tree) => self.collect(tree, &path.join(name)),
-                Content::File(file) => match (*ignored, file.hash) {
-                    (false, None) => self.counted.push((path.join(name), file)),
-                    (true, None) if file.size <= MAX_IGNORED_FILE_BYTES => {
-                        self.small_and_ignored.push((path.join(name), file));
-                    }
-                    (true, Some(_)) => self.ignored_bytes += file.size,
+                Content::Folder(tree) => {
+                    self.collect(tree, &path.join(&name), in_dependencies || is_dependency_folder(name))
+                }
+                Content::File(file) => match *ignored {
+                    false if file.hash.is_none() => self.unread.push((path.join(name), file)),
+                    true if !in_dependencies => self.ignored.push((path.join(name), file)),
                     _ => {}
                 },
                 _ => {}

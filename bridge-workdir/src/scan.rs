@@ -257,6 +257,7 @@ impl Scan<'_> {
             })
         };
         let is_dependency = is_dependency_folder(below.name);
+        let in_dependencies = || level.path.iter().rev().take(level.depth).any(is_dependency_folder);
         match level.listing {
             _ if !below.is_matched => return list(Listing::NotIgnored),
             Listing::OnlyKnown => return list(Listing::OnlyKnown),
@@ -268,7 +269,11 @@ impl Scan<'_> {
             return list(Listing::OnlyKnown);
         }
         let room = MAX_IN_ALL_IGNORED_FOLDERS.saturating_sub(self.in_ignored_folders.load(Relaxed));
-        let limit = room.min(if is_dependency { MAX_IN_DEPENDENCY_FOLDER } else { MAX_IN_IGNORED_FOLDER });
+        let limit = room.min(if is_dependency || in_dependencies() {
+            MAX_IN_DEPENDENCY_FOLDER
+        } else {
+            MAX_IN_IGNORED_FOLDER
+        });
         let count = AtomicU64::new(0);
         let listed = list(Listing::Ignored { count: &count, limit });
         self.in_ignored_folders.fetch_add(count.into_inner(), Relaxed);

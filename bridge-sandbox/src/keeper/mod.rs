@@ -218,9 +218,9 @@ impl Keeper {
         self.tiers.lock().values().filter(|tier| tier.is_alive()).cloned().collect()
     }
 
-    /// Whether no command runs at any tier.
+    /// Whether no command runs at any tier. A shell that waits on a terminal is none.
     fn is_idle(&self) -> bool {
-        self.running_tiers().iter().all(|tier| tier.ask(&Control::IsIdle).unwrap_or(false))
+        !self.running_tiers().iter().any(|tier| tier.has_work())
     }
 
     /// Whether no confined command runs that could write a git folder.
@@ -276,12 +276,10 @@ impl Keeper {
     }
 
     fn may_exit(&self) -> bool {
-        let has_work =
-            |tier: &Arc<Tier>| tier.ask::<Vec<Running>>(&Control::List).is_ok_and(|it| !it.is_empty());
         !self.layout.held().exists()
             && *self.stay_until.lock() <= Instant::now()
             && !self.calls.any()
-            && !self.running_tiers().iter().any(has_work)
+            && self.is_idle()
     }
 
     /// Ends every command, tells `client` whether there was one, and cleans up. The connection ends with the process.

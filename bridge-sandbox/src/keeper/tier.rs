@@ -35,7 +35,7 @@ use crate::{
     low_ports,
     policy::{Access, PROXY_PORT, Policy, View},
     processes::MARK,
-    protocol::{Control, Lockdown, Setup},
+    protocol::{Control, Lockdown, Running, Setup},
     readable::Readable,
 };
 
@@ -116,6 +116,10 @@ impl Tier {
 
     pub fn ask<T: DeserializeOwned>(&self, request: &Control) -> Result<T> {
         self.control.lock().call(request)
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.ask::<Vec<Running>>(&Control::List).is_ok_and(|running| !running.is_empty())
     }
 
     pub fn attach(&self, client: BorrowedFd<'_>) -> io::Result<()> {

@@ -149,6 +149,12 @@ impl Watch {
             return Ok(());
         }
         let path = folder.join(name);
+        // Others may yet add to a folder that the task has made, so only what it has by now is the task's.
+        if self.is_tasks_turn && kind.contains(ReadFlags::ISDIR | ReadFlags::CREATE) {
+            let files = self.add_folders(path)?;
+            self.writers.task.extend(files.into_iter().map(Into::into));
+            return Ok(());
+        }
         let written = if self.is_tasks_turn { &mut self.writers.task } else { &mut self.writers.others };
         written.insert(path.clone().into());
         if kind.contains(ReadFlags::ISDIR) && kind.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
@@ -157,19 +163,23 @@ impl Watch {
         Ok(())
     }
 
-    /// Watches a folder and those in it. Whatever is written in one that is not watched counts as the task's.
-    fn add_folders(&mut self, top: PathBuf) -> Result<(), LostTrack> {
-        let mut waiting = vec![top];
+    /// Watches a folder and those in it, and returns the files that they have if it is the task's turn.
+    /// Whatever is written in a folder that is not watched counts as the task's.
+    fn add_folders(&mut self, top: PathBuf) -> Result<Vec<PathBuf>, LostTrack> {
+        let (mut waiting, mut files) = (vec![top], Vec::new());
         while let Some(folder) = waiting.pop() {
             let (path, flags) =
                 (self.top.join(&folder), EVENTS | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW);
-            let is_worth_it =
-                !folder.file_name().is_some_and(|name| name == ".git" || is_dependency_folder(name));
+            let is_worth_it = folder.as_os_str().is_empty() || !is_a_tools_own(&path);
             match is_worth_it.then(|| inotify::add_watch(&*self.inotify, &path, flags)) {
                 Some(Ok(watch)) if self.folders.len() < MAX_FOLDERS => {
-                    let entries = fs::read_dir(path).into_iter().flatten().flatten();
-                    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-                    waiting.extend(folders.map(|entry| folder.join(entry.file_name())));
+                    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+                        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                            waiting.push(folder.join(entry.file_name()));
+                        } else if self.is_tasks_turn {
+                            files.push(folder.join(entry.file_name()));
+                        }
+                    }
                     self.folders.insert(watch, folder);
                 }
                 // Other programs need the user's watches more.
@@ -179,7 +189,15 @@ impl Watch {
                 _ => drop(self.writers.task.insert(folder.into())),
             }
         }
-        Ok(())
+        Ok(files)
+    }
+}
+
+/// `vendor` and `target` are also the names of folders with source code.
+fn is_a_tools_own(folder: &Path) -> bool {
+    match folder.file_name().unwrap_or_default() {
+        name if name == "vendor" || name == "target" => folder.join("CACHEDIR.TAG").exists(),
+        name => name == ".git" || is_dependency_folder(name),
     }
 }
 
@@ -228,6 +246,13 @@ mod tests {
                 "d/node_modules/m"
             ),
             ""
+        );
+        assert_eq!(
+            others_after(
+                &[(true, "mkdir -p n/e; touch n/e/f"), (false, "touch n/e/f n/e/g")],
+                "n n/e/f n/e/g"
+            ),
+            "n/e/g"
         );
         assert_eq!(others_after(&[(false, "chmod 700 d; touch d")], "d/f"), "");
     }

@@ -138,3 +138,15 @@ fn what_others_changed_is_listed_apart_and_left_by_the_undo() {
     done(task.undo());
     assert_eq!(sh(&project.root, "ls; cat *"), "both\nown\ntheirs\n1\n1\n2\n");
 }
+
+#[test]
+fn folders_that_ignore_themselves_or_hold_a_tracked_file_are_named_as_wholes() {
+    let project = Project::new(
+        r"printf '/data\n*.db\n' >.gitignore; mkdir -p data .venv/bin .mypy_cache; echo '*' | tee .venv/.gitignore .mypy_cache/.gitignore
+        echo 1 | tee .venv/bin/python .mypy_cache/f a.db; (cd data; seq 5100 | xargs touch); git init -q; git add -f data/1",
+    );
+    let (task, files) = project.run("", "rm -r .venv data/2*; echo 2 >.mypy_cache/f; truncate -s 2M a.db");
+    assert_eq!((files.len(), &*joined(&summary(&task).ignored)), (0, ".venv/ a.db data/"));
+    assert_eq!(not_restored(&task), ".venv data");
+    assert_eq!(sh(&project.root, "test ! -e .venv; cat a.db"), "1\n");
+}
