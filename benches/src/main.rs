@@ -14,6 +14,7 @@ mod snapshots;
 mod tasks;
 mod tools;
 mod wire;
+mod worktrees;
 
 use std::path::PathBuf;
 
@@ -46,6 +47,8 @@ enum Group {
     Snapshots,
     /// The diff of 4,000 files, beside git diff
     Diff,
+    /// From a call to the first command in its worktree, beside git worktree add
+    Worktrees,
     /// Calls a second, memory and start, beside the TypeScript SDK; and latency under load
     Server,
     /// Every tool over HTTP, stdio and the command line
@@ -71,6 +74,7 @@ async fn main() {
             Group::Sessions => sessions::run(&bridge, &sessions).await,
             Group::Snapshots => snapshots::run(),
             Group::Diff => snapshots::diff(&bridge).await,
+            Group::Worktrees => worktrees::run(&bridge).await,
             Group::Tasks => tasks::run(&bridge).await,
         }
     }

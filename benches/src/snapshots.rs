@@ -17,7 +17,7 @@ fn time(work: impl FnOnce()) -> f64 {
     milliseconds_since(start)
 }
 
-fn write(root: &Path, number: usize, version: usize) {
+pub fn write(root: &Path, number: usize, version: usize) {
     let path = root.join(format!("crate_{}/part_{}/file_{number}.rs", number / 1000, number / 25));
     let line = |line| format!("    let value_{line} = compute({number}, {});\n", version * line);
     fs::create_dir_all(path.parent().unwrap()).unwrap();

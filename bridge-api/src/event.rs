@@ -6,14 +6,14 @@ use bridge_core::{SandboxMode, SessionId, TaskId};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{ChangedFile, ErrorCode, Pending, Status};
+use crate::{ChangeState, ChangedFile, ErrorCode, Pending, Status};
 
 /// Something that has happened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event_type")]
 #[expect(missing_docs, reason = "the variants' docs cover their fields")]
 pub enum Event {
-    /// A task was accepted.
+    /// A task was accepted, or is to run again.
     #[serde(rename = "task.accepted")]
     TaskAccepted { task: TaskHeading },
     /// A task has its session, and its prompt is about to be sent.
@@ -50,7 +50,10 @@ impl Event {
     pub fn id(&self) -> Option<String> {
         match self {
             Self::TaskDone { task } | Self::TaskError { task } | Self::TaskCancelled { task } => {
-                Some(format!("{}-ended", task.heading.id))
+                Some(match task.retries {
+                    0 => format!("{}-ended", task.heading.id),
+                    retries => format!("{}-ended-{retries}", task.heading.id),
+                })
             }
             Self::ApprovalPending { approval: pending, .. }
             | Self::QuestionPending { question: pending, .. } => Some(pending.id.as_str().to_owned()),
@@ -123,6 +126,11 @@ pub struct EndedTask {
     pub summary: Option<String>,
     /// The changed files that its result lists.
     pub files: Option<Vec<ChangedFile>>,
+    /// How often it had been run again before this end.
+    #[serde(default)]
+    pub retries: usize,
+    /// Where its changes are.
+    pub change_state: Option<ChangeState>,
     /// Its worktree, if that is still to be applied.
     pub worktree: Option<PathBuf>,
 }

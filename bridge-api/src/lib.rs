@@ -22,7 +22,9 @@ pub use failure::Failure;
 pub use harness_failure::HARNESS_WORDING;
 pub use pending::{ApprovalsMode, Pending, PendingId};
 pub use policy::{Policy, PolicySource};
-pub use report::{AgentSummary, Background, ChangedFile, Check, Refused, RefusedKind, Report, ToolCall};
-pub use request::{Isolation, OnApproval, TaskRequest, Until};
-pub use task::{Activity, Progress, Status, Task};
+pub use report::{
+    AgentSummary, Background, ChangedFile, Check, Conflict, Refused, RefusedKind, Report, ToolCall,
+};
+pub use request::{Isolation, Land, OnApproval, TaskRequest, Until};
+pub use task::{Activity, ChangeState, Progress, Status, Task};
 pub use time::{Elapsed, LocalTime};

@@ -1,6 +1,9 @@
 //! What a task did, as callers are told.
 
-use bridge_core::{SessionId, Stats, files::FileStatus};
+use bridge_core::{
+    SessionId, Stats,
+    files::{Commit, FileStatus},
+};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -11,6 +14,9 @@ use serde_with::skip_serializing_none;
 pub struct Report {
     /// The session that has the whole story.
     pub session_id: SessionId,
+    /// The first conflicts that kept its worktree from landing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<Conflict>,
     /// What it asked for and did not get.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refused>,
@@ -45,7 +51,10 @@ pub struct Report {
     pub repairs: usize,
     /// The files that the bridge saw change, as many as fit. `None` if it could not look.
     pub files: Option<Vec<ChangedFile>>,
-    /// Why it could not.
+    /// The newest commits that it made, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commits: Vec<Commit>,
+    /// Why it could not look.
     pub files_unknown: Option<String>,
     /// Why its worktree is kept although no file differs.
     pub worktree_kept: Option<String>,
@@ -152,6 +161,18 @@ impl Check {
     pub fn passed(&self) -> bool {
         self.exit_code == Some(0)
     }
+}
+
+/// A path that stands in the way of an apply or an undo.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Conflict {
+    /// Its path from the task's folder.
+    pub path: String,
+    /// The cause, in words.
+    pub why: String,
+    /// Both sides of the lines that clash, between git's markers.
+    pub hunks: Option<String>,
 }
 
 /// A file that a task changed.

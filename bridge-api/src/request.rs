@@ -44,6 +44,11 @@ pub struct TaskRequest {
     pub max_repairs: Option<u8>,
     /// worktree: work in a private copy, beside other tasks, until task_apply.
     pub isolation: Option<Isolation>,
+    /// auto: apply the worktree once it is done, merging and repairing as needed.
+    pub land: Option<Land>,
+    /// Shell commands run before the agent starts.
+    #[serde(default)]
+    pub setup: Vec<String>,
     /// Task ids to be done and applied first. Their summaries join the context.
     #[serde(default)]
     pub after: Vec<TaskId>,
@@ -65,6 +70,16 @@ pub struct TaskRequest {
 pub enum Isolation {
     None,
     Worktree,
+}
+
+/// Who applies a worktree: the caller, or the bridge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline, description = "")]
+#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
+pub enum Land {
+    Manual,
+    Auto,
 }
 
 /// Whether a wait ends when an answer is needed.

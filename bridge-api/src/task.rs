@@ -63,6 +63,22 @@ impl schemars::JsonSchema for Status {
     }
 }
 
+/// Where a task's changes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ChangeState {
+    /// In its folder, where it made them.
+    InPlace,
+    /// In its worktree.
+    Unapplied,
+    /// Brought from its worktree into its project.
+    Applied,
+    /// Given up with its worktree.
+    Discarded,
+    /// Taken back out of its folder.
+    Undone,
+}
+
 /// What an unfinished task is doing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
@@ -128,6 +144,8 @@ pub struct Task {
     pub session_id: Option<SessionId>,
     /// Its folder.
     pub cwd: PathBuf,
+    /// Where its changes are, once it has ended with any.
+    pub change_state: Option<ChangeState>,
     /// Its private copy of that folder, until it is applied or discarded.
     pub worktree: Option<PathBuf>,
     /// When it was accepted.

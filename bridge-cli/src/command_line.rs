@@ -57,7 +57,7 @@ pub enum Command {
     #[command(after_help = "Examples:\n  \
         hermes-dsh-bridge run 'Fix the parser' --check 'make test'\n  \
         hermes-dsh-bridge run - --sandbox read-only < question.md")]
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Wait until a task ends or needs input; exits 1 if it failed or was cancelled, 3 if it needs input or an apply
     #[command(after_help = "Examples:\n  \
         hermes-dsh-bridge wait TASK_ID\n  \
@@ -65,7 +65,7 @@ pub enum Command {
     Wait(wait::Args),
     /// List tasks, newest first
     Tasks(tasks::Args),
-    /// Show what a finished task changed, as a patch that `git apply` takes
+    /// Show what a task has changed, as a patch that `git apply` takes
     ///
     /// On a terminal it is coloured, unless NO_COLOR is set.
     Diff(diff::Args),

@@ -64,7 +64,7 @@ async fn execute(
         }
         Command::Stop => stop::execute(&config?, output).await,
         Command::Status => status::execute(&config?, output).await,
-        Command::Run(args) => run::execute(args, &config?, output).await,
+        Command::Run(args) => run::execute(*args, &config?, output).await,
         Command::Wait(args) => wait::execute(args, &config?, output).await,
         Command::Tasks(args) => tasks::list(args, &config?, output).await,
         Command::Diff(args) => diff::execute(args, &config?, output).await,

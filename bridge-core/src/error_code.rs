@@ -58,6 +58,14 @@ pub enum ErrorCode {
     NotFinished,
     /// The worktree has changed since its checks passed.
     ChecksStale,
+    /// The task's checks fail once its changes are merged with the project as it is now.
+    MergeCheckFailed,
+    /// A command of the task's `setup` failed.
+    SetupFailed,
+    /// The task's changes cannot be made a commit or a branch.
+    CannotCommit,
+    /// The task cannot be run again.
+    CannotRetry,
     /// The task ended before it could be cancelled.
     AlreadyFinished,
     /// Another task is using the folder.

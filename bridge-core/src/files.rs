@@ -3,7 +3,8 @@
 use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
-    path::Path,
+    ops::Range,
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,30 @@ pub enum FileStatus {
     Deleted,
 }
 
+/// A private copy of a project, as a sandbox needs it to show it in the project's place. Its paths are real ones.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Worktree {
+    /// The top of the project.
+    pub project: PathBuf,
+    /// The top of the copy.
+    pub copy: PathBuf,
+    /// The ignored files and folders, from the top, that were not copied and are to show through from the project.
+    pub shared: Vec<OsString>,
+    /// A link to the project, alone in its folder. The copy's git needs it to lead there inside a sandbox too.
+    pub original: PathBuf,
+    /// The object stores under `original` that the copy's git borrows from.
+    pub stores: Vec<PathBuf>,
+}
+
+/// A commit that a task made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    /// Its hash.
+    pub id: String,
+    /// The first line of its message.
+    pub subject: String,
+}
+
 /// Who has written in a task's folder. Each path is from that folder, and stands for all below it too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Writers {
@@ -54,12 +79,18 @@ pub struct Writers {
     pub others: BTreeSet<OsString>,
     /// What the task may have written.
     pub task: BTreeSet<OsString>,
+    /// The seconds since the epoch during all of which nothing of the task was at work.
+    pub pauses: Vec<Range<u64>>,
 }
 
 impl Writers {
     /// For a task that could not write at all.
     pub fn only_others() -> Self {
-        Self { others: [OsString::new()].into(), task: BTreeSet::new() }
+        Self {
+            others: [OsString::new()].into(),
+            task: BTreeSet::new(),
+            pauses: std::iter::once(0..u64::MAX).collect(),
+        }
     }
 
     /// Whether a change at `path` is known not to be the task's.
@@ -67,11 +98,16 @@ impl Writers {
         covers(&self.others, path) && !covers(&self.task, path)
     }
 
+    /// For what is known only by its time, as a commit is.
+    pub fn task_may_have_worked_at(&self, second: u64) -> bool {
+        !self.pauses.iter().any(|pause| pause.contains(&second))
+    }
+
     /// The same, without the paths that make no difference to [`is_others`](Self::is_others).
     pub fn trimmed(&self) -> Self {
         let others = self.others.iter().filter(|path| !covers(&self.task, path.as_ref())).cloned().collect();
         let task = self.task.iter().filter(|path| covers(&others, path.as_ref())).cloned().collect();
-        Self { others, task }
+        Self { others, task, pauses: self.pauses.clone() }
     }
 }
 

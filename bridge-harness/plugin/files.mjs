@@ -19,10 +19,15 @@ export async function confineFiles(ctx, scopes) {
   const { agents, fs } = ctx
   // Harness tells its errors by their class, which a plugin cannot import from its packed runtime.
   const FsError = await fs.resolve('').catch(error => error.constructor)
+  // Even with full access, only the sandbox sees a worktree as the agent's commands do.
+  const inSandbox = () => {
+    const scope = scopes.current()
+    return scope?.tier === FULL_ACCESS && !scope.sandbox.hasWorktree() ? undefined : scope
+  }
 
   for (const name of READS) {
     wrap(fs, name, (inner, ...args) => {
-      const scope = scopes.confined()
+      const scope = inSandbox()
       if (!scope) return inner(...args)
       const files = new SandboxFiles(scope.sandbox, scope.tier, FsError)
       return Reflect.apply(files[name], files, args)
@@ -31,10 +36,10 @@ export async function confineFiles(ctx, scopes) {
 
   for (const name of WRITES) {
     wrap(fs, name, /** @param {FileTarget} target @param {unknown[]} rest */ async (inner, target, ...rest) => {
-      const scope = scopes.confined()
+      const scope = inSandbox()
       if (!scope) return inner(target, ...rest)
       const tier = /** @type {SandboxPolicy | undefined} */ (rest[3])?.mode ?? scope.tier
-      if (tier === FULL_ACCESS) {
+      if (tier === FULL_ACCESS && !scope.sandbox.hasWorktree()) {
         return agents.withoutInitiator(async () => inner(await fs.resolve(target.displayPath), ...rest))
       }
       const files = new SandboxFiles(scope.sandbox, tier, FsError)
@@ -46,7 +51,7 @@ export async function confineFiles(ctx, scopes) {
   const judged = new Set([...READS, ...WRITES, ...PURE])
   for (const name of methodsOf(fs).filter(name => !judged.has(name))) {
     wrap(fs, name, (inner, ...args) => {
-      if (scopes.confined()) throw new Error(`The file operation ${name} is not available in the bridge's sandbox.`)
+      if (inSandbox()) throw new Error(`The file operation ${name} is not available in the bridge's sandbox.`)
       return inner(...args)
     })
   }

@@ -30,6 +30,15 @@ export class Sandbox {
     this.outputs = `${this.folder}/outputs`
   }
 
+  /** Whether it shows a worktree in its project's place. If that cannot be told, it is taken to. */
+  hasWorktree() {
+    try {
+      return Boolean(JSON.parse(fs.readFileSync(`${this.#config.sandboxes}/policies/${this.name}.json`, 'utf8')).worktree)
+    } catch {
+      return true
+    }
+  }
+
   /**
    * Sends a first request to the keeper, which is started if it does not run.
    *

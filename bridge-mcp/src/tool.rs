@@ -61,6 +61,19 @@ impl<S> Tool<S> {
         Self { notice_place: NoticePlace::BeforeRows, ..tool }
     }
 
+    /// For a tool whose arguments another one describes.
+    pub(crate) fn without_argument_descriptions(mut self) -> Self {
+        let arguments = Arc::make_mut(&mut self.listing.input_schema)
+            .get_mut("properties")
+            .and_then(Value::as_object_mut);
+        for argument in
+            arguments.into_iter().flat_map(|all| all.values_mut()).filter_map(Value::as_object_mut)
+        {
+            argument.shift_remove("description");
+        }
+        self
+    }
+
     fn with_serializer<R, F>(
         effect: Effect,
         handler: fn(Arc<S>, R) -> F,

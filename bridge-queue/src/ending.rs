@@ -39,6 +39,7 @@ pub fn of_attempt(task: &Task, attempt: &Attempt, evidence: &Evidence, around: &
     let work_may_arrive = agent_may_go_on || !background.is_empty() || around.has_follow_up;
 
     let changes = match (&task.changes, &evidence.files) {
+        _ if evidence.was_applied => Changes::Applied,
         (Changes::InPlace, Some(Err(_))) => Changes::Uncompared,
         (Changes::InPlace, None) if attempt.may_have_written() => {
             let (why, fix) =
@@ -82,7 +83,11 @@ fn judge(task: &Task, attempt: &Attempt, evidence: &Evidence) -> Result<(), Fail
     let verdict = match attempt.checkpoint.stop.as_ref().or(evidence.sandbox_failure.as_ref()) {
         Some(failure) => Err(failure.clone()),
         None => verdict::judge_turns(&attempt.turns).and_then(|()| {
-            verdict::judge_checks(&attempt.checks, task.spec.sandbox, &evidence.refused_hosts)
+            match attempt.checks.iter().find(|check| !check.passed()) {
+                Some(failed) if attempt.has_merged => return Err(verdict::merge_check_failure(failed)),
+                _ => verdict::judge_checks(&attempt.checks, task.spec.sandbox, &evidence.refused_hosts)?,
+            }
+            if attempt.conflicts.is_empty() { Ok(()) } else { Err(verdict::conflict_failure(&task.id)) }
         }),
     };
     // Without its folder all else fails too, in words that hide the cause.
@@ -141,6 +146,8 @@ fn result(
         repairs: turns.sent(REPAIR_MARK),
         interruptions: turns.interruptions,
         files: files.to_vec(),
+        commits: evidence.commits.clone(),
+        conflicts: attempt.conflicts.clone(),
         ignored_changes: evidence.ignored_changes.clone(),
         other_changes: evidence.other_changes.clone(),
         files_unknown: None,

@@ -10,7 +10,7 @@
 //! a crash of Harness and a crash of the bridge are recovered from in one way.
 //!
 //! ```
-//! use bridge_queue::{Effect, Now, Queue, Record, Settings, Spec, Step, Task};
+//! use bridge_queue::{Effect, Now, Queue, Record, Retry, Settings, Spec, Step, Task};
 //!
 //! let approval_timeout = std::time::Duration::from_secs(300);
 //! let mut queue = Queue::new(Settings { max_agents: 8, worktrees: "/state/worktrees".into(), approval_timeout });
@@ -38,11 +38,14 @@ mod turns;
 mod verdict;
 
 pub use queue::{Admission, Effect, FolderInUse, Queue, Settings, WriteGrant};
-pub use record::{Binding, Budget, Changes, Checkpoint, End, Record, Spec, Stage, Task, worktree_owner};
+pub use record::{
+    Binding, Budget, Changes, Checkpoint, End, Record, Retry, Spec, Stage, Task, worktree_owner,
+};
 pub use result::{Omitted, TaskResult, ToolUse};
 pub use step::{
-    Compare, Ending, Evidence, Input, Message, RefusedHost, SessionEnd, SessionFuture, SessionView, Step,
+    Compare, Ending, Evidence, Input, Landing, Message, RefusedHost, SessionEnd, SessionFuture, SessionView,
+    Step,
 };
 pub use time::Now;
 pub use turns::reconfigures;
-pub use verdict::missing_api_key;
+pub use verdict::{conflict_failure, merge_check_failure, missing_api_key};

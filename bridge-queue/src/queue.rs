@@ -16,7 +16,7 @@ use crate::{
     ending::{self, Circumstances},
     plans::{Blocker, Known, Plans},
     record::{Changes, Record, Stage, Task, worktree_owner},
-    schedule::{Claim, ClaimState, Decision, schedule},
+    schedule::{Claim, ClaimState, Decision, Snapshot, schedule},
     state::{Holder, TaskState, Unfinished},
     step::{Input, Step},
     time::Now,
@@ -81,7 +81,7 @@ pub enum WriteGrant {
 pub enum FolderInUse {
     /// This task works there, or is about to.
     ByTask(TaskId),
-    /// Another lock holds one of them, which is never for long.
+    /// Another lock holds one of them, or it is being copied.
     ByLock,
 }
 
@@ -154,6 +154,12 @@ impl Queue {
         self.tasks.values().find(is_bound).map(|it| &it.task.id)
     }
 
+    /// The tasks that write in place in or around the folder of a started task, whose snapshots it must start from.
+    pub fn writers_beside(&self, id: &TaskId) -> Vec<Task> {
+        let rivals = self.tasks.get(id).into_iter().flat_map(|it| self.rivals(id, it.claim(None)));
+        rivals.filter(|it| it.offers_snapshot()).map(|it| it.task.clone()).collect()
+    }
+
     /// Whether tasks may start.
     pub fn admission(&self) -> Admission {
         self.admission
@@ -168,7 +174,7 @@ impl Queue {
     }
 
     /// An unfinished task that goes on in the worktree of `owner`.
-    fn follow_up_in_worktree(&self, owner: &TaskId) -> Option<&TaskId> {
+    pub fn follow_up_in_worktree(&self, owner: &TaskId) -> Option<&TaskId> {
         let worktree = self.settings.worktrees.join(owner.as_str());
         self.tasks.values().find(|it| it.task.spec.cwd.starts_with(&worktree)).map(|it| &it.task.id)
     }
@@ -177,13 +183,16 @@ impl Queue {
         let claim = unfinished.claim(self.plans.blocker(&unfinished.task.id));
         // After a restart, the worktree that it goes on in may have to be made again.
         let awaits_worktree = || {
-            let owner = self.worktree_owner(claim.folder).and_then(|owner| self.task(&owner));
-            owner.is_some_and(|owner| owner.worktree.is_none())
+            let owner = self.worktree_owner(claim.folder).and_then(|owner| self.tasks.get(&owner));
+            owner.is_some_and(Unfinished::is_copying)
         };
-        if claim.state == ClaimState::Queued && awaits_worktree() {
-            Claim { state: ClaimState::Blocked, ..claim }
-        } else {
-            claim
+        match claim.state {
+            ClaimState::Queued if awaits_worktree() => Claim { state: ClaimState::Blocked, ..claim },
+            // No copy is made of a worktree.
+            ClaimState::Queued if self.worktree_owner(claim.folder).is_some() => {
+                Claim { snapshot: Snapshot::Neither, ..claim }
+            }
+            _ => claim,
         }
     }
 
@@ -211,12 +220,25 @@ impl Queue {
                 }
                 // With no prompt sent it starts afresh, since others may have taken its folder meanwhile.
                 Stage::Started(_) | Stage::Queued => {
-                    (task.worktree, task.changes) = (None, Changes::NotBegun);
+                    task.frozen_copy = None;
+                    if !task.keeps_changes() {
+                        (task.worktree, task.changes) = (None, Changes::NotBegun);
+                    }
+                    self.plans.set(&task.id, Known::Unfinished);
                     self.plans.add(&task.id, &task.spec.after, self.worktree_owner(&task.spec.cwd));
                     TaskState::Queued { behind: None }
                 }
             };
-            self.tasks.insert(task.id.clone(), Unfinished { task, state });
+            // One that runs again gets its old place back, or it would queue behind the tasks that wait for it.
+            let later = task
+                .retry
+                .as_ref()
+                .and_then(|_| self.tasks.values().position(|it| it.task.created_at > task.created_at));
+            self.tasks.shift_insert(
+                later.unwrap_or(self.tasks.len()),
+                task.id.clone(),
+                Unfinished { task, state },
+            );
         }
         self.reschedule(now);
         unpaused.iter().filter_map(|id| self.record(id)).collect()
@@ -249,7 +271,8 @@ impl Queue {
         let Some(Unfinished { task, state: TaskState::Running(attempt) }) = self.tasks.get_mut(id) else {
             return;
         };
-        let frees_source = matches!(input, Input::FolderPrepared { worktree: Some(_), .. });
+        // The task leaves its folder for a copy, or now has a snapshot that others can start from.
+        let frees_source = matches!(input, Input::FolderPrepared { .. });
         let confirmed = attempt.confirmed_tickets().len();
         let could_write = attempt.checkpoint.may_write;
         attempt::apply(task, attempt, input, now);
@@ -384,11 +407,15 @@ impl Queue {
         is_free
     }
 
-    /// Makes a started task its folder's writer, or names a task that is in the way.
+    /// Makes a started task its folder's writer, or names a task that is in the way: itself, if it reads a copy.
     pub fn make_writer(&mut self, id: &TaskId, grant: WriteGrant) -> Result<Vec<Record>, TaskId> {
         let Some(unfinished) = self.tasks.get(id).filter(|it| it.attempt().is_some()) else {
             return Ok(Vec::new());
         };
+        // What it wrote would go to its copy, and be lost with that.
+        if unfinished.task.frozen_copy.is_some() {
+            return Err(id.clone());
+        }
         let has_folder_to_itself = unfinished.task.spec.sandbox != SandboxMode::ReadOnly;
         let claim = Claim { writes: true, ..unfinished.claim(None) };
         let is_in_the_way = |rival: &&Unfinished| grant == WriteGrant::WiderTier || rival.claim(None).writes;
@@ -466,15 +493,17 @@ impl Queue {
     pub fn lock_folders(&mut self, owner: &TaskId, folders: &[PathBuf]) -> Result<(), FolderInUse> {
         let claims = || folders.iter().map(|folder| lock_claim(folder));
         // Even a queued task needs the worktree, which is about to go.
-        let rival = claims().find_map(|claim| self.rivals(owner, claim).next()).map(|it| &it.task.id);
+        let rivals = || claims().flat_map(|claim| self.rivals(owner, claim));
+        let rival = rivals().find(|it| !it.is_copying()).map(|it| &it.task.id);
         if let Some(task) = self.follow_up_in_worktree(owner).or(rival) {
             return Err(FolderInUse::ByTask(task.clone()));
         }
-        if self
-            .locks
-            .values()
-            .flatten()
-            .any(|locked| claims().any(|claim| claim.excludes(&lock_claim(locked))))
+        if rivals().next().is_some()
+            || self
+                .locks
+                .values()
+                .flatten()
+                .any(|locked| claims().any(|claim| claim.excludes(&lock_claim(locked))))
         {
             return Err(FolderInUse::ByLock);
         }
@@ -506,5 +535,5 @@ impl Queue {
 
 /// A lock writes in its folder, and holds it with no agent.
 fn lock_claim(folder: &Path) -> Claim<'_> {
-    Claim { folder, writes: true, session: None, state: ClaimState::Holding }
+    Claim { folder, writes: true, session: None, state: ClaimState::Holding, snapshot: Snapshot::Neither }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use bridge_api::{ErrorCode, Failure, LocalTime, Status};
+use bridge_api::{ChangeState, ErrorCode, Failure, LocalTime, Status};
 use bridge_core::{SandboxMode, SessionId, TaskId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,27 @@ pub struct Task {
     pub worktree: Option<PathBuf>,
     /// Where its changes are.
     pub changes: Changes,
+    /// For a read-only task that started beside a writer: the copy that it sees in place of its folder.
+    #[serde(default)]
+    pub frozen_copy: Option<PathBuf>,
+    /// Why it runs again, if it has ended before.
+    #[serde(default)]
+    pub retry: Option<Retry>,
+}
+
+/// A further run of a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retry {
+    /// How often the task has been run again, with this time.
+    pub count: usize,
+    /// The caller's words for the agent.
+    pub message: Option<String>,
+    /// Whether the agent has the task from an earlier run in its session.
+    pub knows_task: bool,
+    /// Why the last run, or its apply, did not succeed.
+    pub failure: Option<String>,
+    /// Whether it goes on from the changes of the last run.
+    pub keeps_changes: bool,
 }
 
 /// What was asked for, checked and with the defaults filled in.
@@ -62,6 +83,12 @@ pub struct Spec {
     pub after: Vec<TaskId>,
     /// Whether it works in a worktree.
     pub isolated: bool,
+    /// Whether the bridge applies that worktree once the task is done.
+    #[serde(default)]
+    pub lands_itself: bool,
+    /// The commands that run before its agent starts.
+    #[serde(default)]
+    pub setup: Vec<String>,
     /// More paths that it may read.
     pub read: Vec<PathBuf>,
     /// More hosts that it may reach.
@@ -158,6 +185,19 @@ pub struct End {
     pub session: Option<SessionId>,
 }
 
+impl Changes {
+    fn state(&self) -> Option<ChangeState> {
+        match self {
+            Self::NotBegun | Self::Unchanged => None,
+            Self::Unknown(_) | Self::InPlace | Self::Uncompared => Some(ChangeState::InPlace),
+            Self::InWorktree => Some(ChangeState::Unapplied),
+            Self::Applied => Some(ChangeState::Applied),
+            Self::Undone => Some(ChangeState::Undone),
+            Self::Discarded => Some(ChangeState::Discarded),
+        }
+    }
+}
+
 impl Checkpoint {
     /// That of a task that has just started, and may not write.
     pub fn new(started_at: Timestamp) -> Self {
@@ -201,6 +241,8 @@ impl Spec {
             max_repairs: 0,
             after: Vec::new(),
             isolated: false,
+            lands_itself: false,
+            setup: Vec::new(),
             read: Vec::new(),
             hosts: Vec::new(),
             caller_path: None,
@@ -211,7 +253,34 @@ impl Spec {
 impl Task {
     /// A task that has just been accepted.
     pub fn new(id: TaskId, title: String, created_at: Timestamp, spec: Spec) -> Self {
-        Self { id, title, created_at, spec, worktree: None, changes: Changes::NotBegun }
+        Self {
+            id,
+            title,
+            created_at,
+            spec,
+            worktree: None,
+            changes: Changes::NotBegun,
+            frozen_copy: None,
+            retry: None,
+        }
+    }
+
+    /// How often it has been run again.
+    pub fn retries(&self) -> usize {
+        self.retry.as_ref().map_or(0, |retry| retry.count)
+    }
+
+    /// Whether its present run goes on from the changes of an earlier one.
+    pub fn keeps_changes(&self) -> bool {
+        self.retry.as_ref().is_some_and(|retry| retry.keeps_changes)
+    }
+
+    /// How the request ids of its present run begin.
+    pub(crate) fn request_prefix(&self) -> String {
+        match self.retries() {
+            0 => format!("{}:", self.id),
+            count => format!("{}:retry{count}:", self.id),
+        }
     }
 
     /// Where its agent works.
@@ -234,6 +303,7 @@ impl Task {
             title: self.title.clone(),
             session_id: session.or(self.spec.named_session.as_ref()).cloned(),
             cwd: self.spec.cwd.clone(),
+            change_state: None,
             worktree: self.live_worktree().cloned(),
             created_at: LocalTime(self.created_at),
             finished_at: None,
@@ -262,6 +332,7 @@ impl Record {
             }
             Stage::Ended(end) => bridge_api::Task {
                 failure: end.failure.clone(),
+                change_state: self.task.changes.state(),
                 finished_at: Some(LocalTime(end.at)),
                 ..self.task.view(end.status(), end.session.as_ref())
             },

@@ -1,8 +1,8 @@
 //! What a task did, as it is stored: not yet cut to the size of a reply. Its JSON is part of the format of the
 //! task store.
 
-use bridge_api::{AgentSummary, Background, ChangedFile, Check, Refused};
-use bridge_core::{SessionId, Stats};
+use bridge_api::{AgentSummary, Background, ChangedFile, Check, Conflict, Refused};
+use bridge_core::{SessionId, Stats, files::Commit};
 use serde::{Deserialize, Serialize};
 
 /// What a task did.
@@ -24,6 +24,12 @@ pub struct TaskResult {
     pub interruptions: usize,
     /// The files that changed.
     pub files: Vec<ChangedFile>,
+    /// The commits that it made.
+    #[serde(default)]
+    pub commits: Vec<Commit>,
+    /// What kept its worktree from landing.
+    #[serde(default)]
+    pub conflicts: Vec<Conflict>,
     /// The ignored files and folders that it changed or removed.
     #[serde(default)]
     pub ignored_changes: Vec<String>,

@@ -11,6 +11,15 @@ pub struct Claim<'a> {
     pub writes: bool,
     pub session: Option<&'a SessionId>,
     pub state: ClaimState,
+    pub snapshot: Snapshot,
+}
+
+/// A reader need not wait for a writer, if it can start from the snapshot that the writer began with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Snapshot {
+    Neither,
+    Offers,
+    CanUse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,16 +46,20 @@ pub enum Decision {
 impl Claim<'_> {
     /// Whether the two cannot run at the same time.
     pub fn excludes(&self, other: &Self) -> bool {
-        let same_session = self.session.is_some() && self.session == other.session;
         let overlap = || self.folder.starts_with(other.folder) || other.folder.starts_with(self.folder);
-        same_session || (other.state != ClaimState::NeedsApply && (self.writes || other.writes) && overlap())
+        self.shares_session(other)
+            || (other.state != ClaimState::NeedsApply && (self.writes || other.writes) && overlap())
+    }
+
+    fn shares_session(&self, other: &Self) -> bool {
+        self.session.is_some() && self.session == other.session
     }
 }
 
 /// Takes claims in order of arrival, and gives each queued one's index and what becomes of it.
 ///
 /// A task yields to every earlier one that it excludes, started or not. That is what keeps a stream of
-/// readers from starving a writer.
+/// readers from starving a writer. Only one that starts from a snapshot passes them, since it soon leaves the folder.
 pub fn schedule(claims: &[Claim<'_>], max_agents: usize) -> Vec<(usize, Decision)> {
     let mut free =
         max_agents.saturating_sub(claims.iter().filter(|claim| claim.state == ClaimState::Running).count());
@@ -55,9 +68,14 @@ pub fn schedule(claims: &[Claim<'_>], max_agents: usize) -> Vec<(usize, Decision
         if free == 0 {
             return (index, Decision::NoFreeAgent);
         }
+        let uses_snapshot = claim.snapshot == Snapshot::CanUse
+            && claims.iter().any(|other| other.snapshot == Snapshot::Offers && claim.excludes(other));
         let in_the_way = |(at, other): (usize, &Claim<'_>)| {
-            (at < index || matches!(other.state, ClaimState::Running | ClaimState::Holding))
-                && claim.excludes(other)
+            let has_started = matches!(other.state, ClaimState::Running | ClaimState::Holding);
+            let is_passed = uses_snapshot
+                && (other.snapshot == Snapshot::Offers || !has_started)
+                && !claim.shares_session(other);
+            (at < index || has_started) && claim.excludes(other) && !is_passed
         };
         match claims.iter().enumerate().position(in_the_way) {
             Some(blocker) => (index, Decision::Behind(blocker)),
@@ -77,7 +95,13 @@ mod tests {
     use super::*;
 
     fn queued(cwd: &str, writes: bool) -> Claim<'_> {
-        Claim { folder: cwd.as_ref(), writes, session: None, state: ClaimState::Queued }
+        Claim {
+            folder: cwd.as_ref(),
+            writes,
+            session: None,
+            state: ClaimState::Queued,
+            snapshot: Snapshot::Neither,
+        }
     }
 
     fn decisions(claims: &[Claim<'_>], max_agents: usize) -> Vec<Decision> {
@@ -109,6 +133,18 @@ mod tests {
             queued("/b", true),
         ];
         assert_eq!(decisions(&claims, 8), [Decision::Behind(0), Decision::Start]);
+    }
+
+    #[test]
+    fn a_reader_passes_writers_only_while_a_started_one_offers_its_snapshot() {
+        let writer = |snapshot| Claim { state: ClaimState::Running, snapshot, ..queued("/a", true) };
+        let reader = Claim { snapshot: Snapshot::CanUse, ..queued("/a/b", false) };
+        let decide = |first| decisions(&[first, queued("/a", true), reader, queued("/a", false)], 8);
+        assert_eq!(
+            decide(writer(Snapshot::Offers)),
+            [Decision::Behind(0), Decision::Start, Decision::Behind(0)]
+        );
+        assert_eq!(decide(writer(Snapshot::Neither)), [Decision::Behind(0); 3]);
     }
 
     #[test]

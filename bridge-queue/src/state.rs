@@ -4,10 +4,10 @@ use bridge_api::{Progress, Status};
 use bridge_core::{SandboxMode, SessionId, TaskId};
 
 use crate::{
-    attempt::Attempt,
+    attempt::{Attempt, Phase},
     plans::Blocker,
-    record::{Checkpoint, Record, Stage, Task},
-    schedule::{Claim, ClaimState},
+    record::{Changes, Checkpoint, Record, Stage, Task},
+    schedule::{Claim, ClaimState, Snapshot},
     step::Ending,
 };
 
@@ -72,9 +72,35 @@ impl Unfinished {
         };
         let may_write =
             self.attempt().map_or(spec.sandbox != SandboxMode::ReadOnly, |it| it.checkpoint.may_write);
-        // Making a worktree only reads the source.
-        let is_copying = spec.isolated && self.task.worktree.is_none();
-        Claim { folder: self.task.folder(), writes: may_write && !is_copying, session: self.session(), state }
+        // Making a worktree, or bringing it up to date, only reads the source.
+        let (folder, writes) = match &self.task.frozen_copy {
+            _ if self.is_copying() => (&*spec.cwd, false),
+            Some(copy) => (&**copy, false),
+            None => (self.task.folder(), may_write),
+        };
+        let snapshot = match self.attempt() {
+            Some(_) if self.offers_snapshot() => Snapshot::Offers,
+            // An update of a worktree goes by the folder as it is.
+            None if !writes && !self.task.keeps_changes() => Snapshot::CanUse,
+            _ => Snapshot::Neither,
+        };
+        Claim { folder, writes, session: self.session(), state, snapshot }
+    }
+
+    /// Whether its worktree is yet to be made, or brought up to date.
+    pub fn is_copying(&self) -> bool {
+        self.task.spec.isolated
+            && self.attempt().is_none_or(|attempt| matches!(attempt.phase, Phase::Preparing))
+    }
+
+    /// Whether it writes in place, and has the snapshot from before its first write.
+    pub fn offers_snapshot(&self) -> bool {
+        let is_prepared = |attempt: &Attempt| {
+            !matches!(attempt.phase, Phase::Preparing) && !attempt.checkpoint.snapshot_is_stale
+        };
+        self.task.changes == Changes::InPlace
+            && self.task.spec.sandbox != SandboxMode::ReadOnly
+            && self.attempt().is_some_and(is_prepared)
     }
 
     pub fn record(&self) -> Record {
@@ -98,6 +124,8 @@ impl Unfinished {
                 (Some(failure), _) => {
                     waiting(&format!("Harness, which still runs and may go on writing: {failure}"))
                 }
+                _ if matches!(attempt.phase, Phase::Landing) => waiting("its turn to land"),
+                (None, None) if !self.task.spec.setup.is_empty() => waiting("its setup, or Harness"),
                 (None, Some(activity)) => Progress::Working(activity.clone()),
                 (None, None) => waiting("Harness"),
             },

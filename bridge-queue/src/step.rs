@@ -2,9 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use bridge_api::{Background, ChangedFile, Check, Failure};
+use bridge_api::{Background, ChangedFile, Check, Conflict, Failure};
 use bridge_core::{
     Event, SessionId,
+    files::Commit,
     harness::{Job, SessionState},
 };
 
@@ -70,6 +71,14 @@ pub enum Step {
         /// When to look again.
         until: Option<Duration>,
     },
+    /// Apply the task's worktree, or first bring the project's newer state into it. Gives [`Input::Landing`]. From here
+    /// until its next message, no other worktree of its project lands. It may be given up like [`Step::OpenSession`].
+    Land {
+        /// Whether conflicts are written into the worktree, for the agent to resolve.
+        may_repair: bool,
+        /// When the time budget ends.
+        until: Option<Duration>,
+    },
     /// Look at what the task has left in its sandbox and its folder. Gives [`Input::Inspected`].
     Inspect {
         /// Whether its processes are ended first.
@@ -79,6 +88,22 @@ pub enum Step {
     },
     /// Store the task's end, and then remove it from the queue.
     Commit(Box<Ending>),
+}
+
+/// What came of a [`Step::Land`].
+#[derive(Clone, Debug)]
+pub enum Landing {
+    /// The changes are applied, or there are none, or another task is to go on in the worktree.
+    Over,
+    /// The project had moved on, and the worktree now has its changes too.
+    Merged,
+    /// The two cannot be merged.
+    Conflicts {
+        /// Where not.
+        conflicts: Vec<Conflict>,
+        /// Whether they are written in the worktree, so that the agent can resolve them.
+        in_worktree: bool,
+    },
 }
 
 /// Whose changes a comparison can find.
@@ -98,7 +123,14 @@ pub enum Message {
     /// Go on after an interruption. It holds the caller's messages that the model never saw.
     Resume(Vec<String>),
     /// Mend what made these checks fail.
-    Repair(Vec<Check>),
+    Repair {
+        /// The checks.
+        failed: Vec<Check>,
+        /// Whether they had passed before the project's newer state was brought in.
+        after_merge: bool,
+    },
+    /// Resolve these conflicts with the project's newer state.
+    Resolve(Vec<Conflict>),
     /// The caller's words, for the running turn.
     Steer(String),
 }
@@ -112,6 +144,8 @@ pub enum Input {
         changes: Changes,
         /// Its worktree, if it got one.
         worktree: Option<PathBuf>,
+        /// The copy that it reads in place of its folder, if it got one.
+        frozen_copy: Option<PathBuf>,
     },
     /// The task has a session.
     SessionOpened(Binding, Box<SessionView>),
@@ -129,6 +163,8 @@ pub enum Input {
     Jobs(Vec<Job>),
     /// The running check has ended.
     CheckEnded(Check),
+    /// A try to land has ended.
+    Landing(Landing),
     /// What the task has left.
     Inspected(Box<Evidence>),
     /// A wait has ended with no event.
@@ -173,6 +209,10 @@ pub struct Evidence {
     pub other_changes: Vec<String>,
     /// The files that a check's command names and the task changed.
     pub checks_changed: Vec<String>,
+    /// The commits that it made.
+    pub commits: Vec<Commit>,
+    /// Whether its worktree has been applied.
+    pub was_applied: bool,
     /// Whether git has stored anything new in the worktree.
     pub has_commits: bool,
     /// Whether the task's folder no longer exists.

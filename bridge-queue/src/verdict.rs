@@ -1,7 +1,7 @@
 //! Whether a task that came to its own end is done. Only a completed turn with an answer and passing checks is.
 
 use bridge_api::{Check, ErrorCode, Failure};
-use bridge_core::{SandboxMode, TurnEnd, TurnError};
+use bridge_core::{SandboxMode, TaskId, TurnEnd, TurnError};
 
 use crate::{step::RefusedHost, turns::Turns};
 
@@ -73,6 +73,24 @@ pub fn judge_checks(checks: &[Check], tier: SandboxMode, refused: &[RefusedHost]
         "see checks, then continue with the sessionId".to_owned()
     };
     Err(Failure::new(ErrorCode::CheckFailed, "check failed", &failed.command, why, fix))
+}
+
+/// The failure of work that passed alone, but not together with what the project has gained since.
+pub fn merge_check_failure(failed: &Check) -> Failure {
+    let why = "it fails together with the project's newer changes, so nothing was applied";
+    Failure::new(
+        ErrorCode::MergeCheckFailed,
+        "check failed after merging",
+        &failed.command,
+        why,
+        "see checks, then task_retry",
+    )
+}
+
+/// The failure of a worktree that cannot be merged with its project.
+pub fn conflict_failure(task: &TaskId) -> Failure {
+    let why = "the project has other changes in the same places, so nothing was applied";
+    Failure::new(ErrorCode::Conflicts, "conflicts with", task, why, "task_retry hands them to its agent")
 }
 
 fn turn_failure(error: &TurnError) -> Failure {

@@ -117,7 +117,11 @@ fn readers_that_were_both_let_write_in_harness_do_not_claim_each_others_changes(
     let reader = |id| queued(id, "/a", |spec| spec.sandbox = SandboxMode::ReadOnly);
     let (mut queue, ids) = (queue_of([reader("one"), reader("other")]), ["one", "other"].map(TaskId::from));
     for id in &ids {
-        queue.apply(id, Input::FolderPrepared { changes: Changes::InPlace, worktree: None }, now());
+        queue.apply(
+            id,
+            Input::FolderPrepared { changes: Changes::InPlace, worktree: None, frozen_copy: None },
+            now(),
+        );
         let source = Source { kind: SourceKind::User, request_id: Some(format!("{id}:0")), sender: None };
         for kind in [
             EventKind::UserMessage { source, text: String::new() },

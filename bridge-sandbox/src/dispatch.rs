@@ -5,7 +5,7 @@ use std::{io, process::ExitCode};
 use crate::{
     enter,
     error::{Error, Result},
-    helper::{FLAG, Role},
+    helper::{FLAG, NO_SANDBOX, Role},
     init, keeper,
     late_mount::LateMount,
     layout::Layout,
@@ -27,6 +27,10 @@ pub fn run_helper() -> Option<ExitCode> {
     }
     let arguments: Vec<_> = arguments.map(|argument| argument.to_string_lossy().into_owned()).collect();
     Some(run_role(&arguments).unwrap_or_else(|error| {
+        if let Error::Unavailable(why) = error {
+            eprintln!("{why}");
+            return NO_SANDBOX.into();
+        }
         eprintln!("{error}");
         HELPER_FAILED.into()
     }))
@@ -42,6 +46,7 @@ fn run_role(arguments: &[String]) -> Result<ExitCode> {
             close_fds::set_fds_cloexec(3, &[]);
             keeper::run(layout(root, name))?;
         }
+        (Some(Role::KeeperInView), [root, name]) => keeper::run_in_view(layout(root, name))?,
         (Some(Role::Init), []) => init::run()?,
         (Some(Role::LowPorts), []) => low_ports::open()?,
         (Some(Role::Mount), [mount]) => {

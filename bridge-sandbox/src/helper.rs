@@ -6,11 +6,15 @@ use std::{ffi::OsStr, os::unix::process::CommandExt, process::Command};
 pub const FLAG: &str = "--sandbox-helper";
 /// This names the running program even after an upgrade has replaced its file.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";
+/// The exit code of a helper that finds that this machine cannot make the sandbox.
+pub const NO_SANDBOX: u8 = 126;
 
 #[derive(Clone, Copy)]
 pub enum Role {
     /// Takes the root of all sandboxes, and the name of one.
     Keeper,
+    /// Likewise. It is started by the keeper of a worktree, which holds the lock for it.
+    KeeperInView,
     Init,
     /// Takes the root, the name, the tier, the folder, changes to the environment as JSON, and a command.
     Enter,
@@ -20,11 +24,13 @@ pub enum Role {
 }
 
 impl Role {
-    pub const ALL: [Self; 5] = [Self::Keeper, Self::Init, Self::Enter, Self::Mount, Self::LowPorts];
+    pub const ALL: [Self; 6] =
+        [Self::Keeper, Self::KeeperInView, Self::Init, Self::Enter, Self::Mount, Self::LowPorts];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Keeper => "keeper",
+            Self::KeeperInView => "keeper-in-view",
             Self::Init => "init",
             Self::Enter => "enter",
             Self::Mount => "mount",

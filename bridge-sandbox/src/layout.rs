@@ -9,6 +9,7 @@
 //! | `live/NAME/held` | there until the task is over |
 //! | `live/NAME/watched` | there once a keeper has begun to watch who writes in the task's folder |
 //! | `live/NAME/ledger.json` | grants, refusals and what was disarmed |
+//! | `live/NAME/mask`, `overlay` | the mask and the work folder of a worktree's overlay |
 //! | `live/NAME/tmp`, `outputs` | its `/tmp`, and the long outputs of its tools |
 //! | `live/NAME/TIER/` | that tier's private folders, and the writes to its caches |
 

@@ -4,7 +4,7 @@ use std::{
     fs, io,
     os::unix::{fs::symlink, process::ExitStatusExt},
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Command, Stdio},
     thread,
 };
 
@@ -15,7 +15,7 @@ use crate::{
     channel::Channel,
     check::Check,
     error::{Error, Result},
-    helper::{self, Role},
+    helper::{self, NO_SANDBOX, Role},
     layout::{self, Layout, SESSIONS},
     protocol::{Findings, KeeperRequest},
 };
@@ -56,6 +56,23 @@ impl Sandbox {
         let ((), keeper) = self.call(&KeeperRequest::Begin { tier })?;
         let ((), init) = self.call(&KeeperRequest::Attach { tier })?;
         Check::start(keeper, init, command, folder)
+    }
+
+    /// Runs `work`, which gets a way to start programs at a tier: a command to which it adds the program and its
+    /// arguments, for a given folder. All of that is one call to the keeper.
+    pub fn with_commands<T>(
+        &self,
+        tier: SandboxMode,
+        work: impl FnOnce(&dyn Fn(&Path) -> Command) -> T,
+    ) -> Result<T> {
+        self.start(tier)?;
+        let ((), mut keeper) = self.call(&KeeperRequest::Begin { tier })?;
+        let value = work(&|folder| {
+            let mut command = helper::command(&self.program, Role::Enter);
+            command.arg(&self.layout.root).args([self.name(), tier.as_str()]).arg(folder).arg("{}");
+            command
+        });
+        keeper.call::<IgnoredAny>(&KeeperRequest::Settle).map(|_| value)
     }
 
     /// What the task did here. With `stop`, every process is ended first.
@@ -103,10 +120,10 @@ impl Sandbox {
     /// Returns the reply, and the connection.
     fn call<T: DeserializeOwned>(&self, request: &KeeperRequest) -> Result<(T, Channel)> {
         let attempt = || {
-            let mut keeper = self
-                .layout
-                .connect()
-                .or_else(|_| self.start_keeper().and_then(|()| self.layout.connect()))?;
+            let mut keeper = self.layout.connect().or_else(|_| {
+                self.start_keeper()?;
+                Ok::<_, Error>(self.layout.connect()?)
+            })?;
             Ok((keeper.call(request)?, keeper))
         };
         for _ in 1..TRIES {
@@ -118,11 +135,16 @@ impl Sandbox {
         attempt()
     }
 
-    fn start_keeper(&self) -> io::Result<()> {
+    fn start_keeper(&self) -> Result<()> {
         let mut command = helper::command(&self.program, Role::Keeper);
         command.arg(&self.layout.root).arg(&self.layout.name);
         let mut keeper = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let errors = keeper.stderr.take().map(io::read_to_string).transpose()?.unwrap_or_default();
+        if !errors.is_empty() {
+            let (why, is_unavailable) =
+                (errors.trim().to_owned(), keeper.wait()?.code() == Some(NO_SANDBOX.into()));
+            return Err(if is_unavailable { Error::Unavailable(why) } else { Error::Io(why) });
+        }
         let sandbox = self.clone();
         thread::Builder::new().spawn(move || {
             // A killed keeper has not swept the git folders. The next one does that first.
@@ -131,6 +153,6 @@ impl Sandbox {
                 let _ = sandbox.release();
             }
         })?;
-        if errors.is_empty() { Ok(()) } else { Err(io::Error::other(errors.trim().to_owned())) }
+        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     error::{Error, Result},
     layout::{self, LIVE, Layout, POLICIES, SESSIONS},
     plan,
-    policy::Host,
+    policy::{Host, Policy},
     readable,
     sandbox::Sandbox,
     settings::{Settings, Task},
@@ -94,6 +94,22 @@ impl Sandboxes {
     pub fn live(&self) -> Vec<Sandbox> {
         let entries = fs::read_dir(self.root.join(LIVE)).into_iter().flatten().flatten();
         entries.map(|entry| self.get(&entry.file_name().to_string_lossy())).collect()
+    }
+
+    /// The folder that a task in `folder` sees as a whole: the top of its repository, if that may be seen.
+    pub fn top_of(&self, folder: &Path) -> PathBuf {
+        plan::repository_of(&self.settings, &self.jail, folder).map_or_else(|| folder.to_owned(), |it| it.top)
+    }
+
+    /// [Stops](Sandbox::stop) those that show the worktree at `copy`, but for the one named `except`. Its files must
+    /// not change under a sandbox, nor under one through another.
+    pub fn stop_showing(&self, copy: &Path, except: Option<&str>) -> Result<()> {
+        let shows_it = |sandbox: &Sandbox| {
+            let policy = layout::read_json::<Policy>(&sandbox.layout.policy());
+            Some(sandbox.name()) != except
+                && policy.is_ok_and(|it| it.worktree.is_some_and(|it| it.copy == copy))
+        };
+        self.live().into_iter().filter(shows_it).try_for_each(|sandbox| sandbox.stop().map(drop))
     }
 
     /// [Stops](Sandbox::stop) them all, side by side, and returns the errors.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bridge_core::files::Worktree;
 use bridge_fs_jail::{Folders, Jail, JailError, SensitiveNames};
 
 use crate::policy::{Environment, Host, JailRules};
@@ -38,6 +39,8 @@ pub struct Settings {
 pub struct Task {
     /// The real path of the folder that it works in.
     pub folder: PathBuf,
+    /// The copy that it gets to see in place of the project that holds `folder`.
+    pub worktree: Option<Worktree>,
     /// More paths to read. Each is judged like a task's folder, and none may be sensitive.
     pub read: Vec<PathBuf>,
     /// More hosts.

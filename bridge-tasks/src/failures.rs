@@ -129,6 +129,7 @@ pub fn workdir_failure(error: WorkdirError, what: &str, folder: &Path) -> Failur
         WorkdirError::WorktreeGone => {
             (ErrorCode::WorktreeGone, "discard the task with task_undo, and send it again")
         }
+        WorkdirError::CannotCommit(_) => (ErrorCode::CannotCommit, "mend that, or apply it as files"),
         WorkdirError::Index(..) => (ErrorCode::IoError, "see what git status says there"),
         WorkdirError::Git(_) | WorkdirError::Io(_) => (ErrorCode::IoError, "check the folder and the disk"),
     };

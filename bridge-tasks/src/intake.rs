@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU64, path::Path, sync::Arc, time::Duration};
 
-use bridge_api::{ErrorCode, Failure, Isolation, TaskRequest};
+use bridge_api::{ErrorCode, Failure, Isolation, Land, TaskRequest};
 use bridge_core::{SessionId, TaskId, harness::Sessions, text};
 use bridge_queue::{Budget, Record, Spec, Task};
 use jiff::Timestamp;
@@ -160,6 +160,8 @@ impl Intake {
             max_repairs: request.max_repairs.unwrap_or(0).into(),
             after: request.after.clone(),
             isolated: request.isolation == Some(Isolation::Worktree),
+            lands_itself: request.land == Some(Land::Auto),
+            setup: request.setup.iter().filter(|command| !command.trim().is_empty()).cloned().collect(),
             read: request.read.iter().filter(|path| !path.as_os_str().is_empty()).cloned().collect(),
             hosts: sandboxes::parse_hosts(&request.hosts)?.iter().map(ToString::to_string).collect(),
             caller_path: request.caller_path.clone(),
@@ -203,6 +205,16 @@ impl Intake {
         if let Some(id) = self.repeated(&idempotency).await? {
             return Ok(Accepted { id, repeated: true });
         }
+        self.check_room()?;
+        self.journal.accepted(Record::queued(task.clone()), prompt, idempotency).await?;
+        tracing::info!(task = %task.id, cwd = ?task.spec.cwd, sandbox = %task.spec.sandbox, "task accepted");
+        self.bounds.jail.folders().open(task.spec.cwd.clone());
+        let id = task.id.clone();
+        self.queue.update(|queue, now| queue.add([Record::queued(task)], now));
+        Ok(Accepted { id, repeated: false })
+    }
+
+    fn check_room(&self) -> Result<(), Failure> {
         let limit = self.settings.max_queue;
         if self.queue.read().ids().len() >= limit {
             let fix = "wait for a task to end, or raise the setting maxQueue";
@@ -214,12 +226,18 @@ impl Intake {
                 fix,
             ));
         }
-        self.journal.accepted(Record::queued(task.clone()), prompt, idempotency).await?;
-        tracing::info!(task = %task.id, cwd = ?task.spec.cwd, sandbox = %task.spec.sandbox, "task accepted");
-        self.bounds.jail.folders().open(task.spec.cwd.clone());
-        let id = task.id.clone();
-        self.queue.update(|queue, now| queue.add([Record::queued(task)], now));
-        Ok(Accepted { id, repeated: false })
+        Ok(())
+    }
+
+    /// Puts ended tasks back in the queue.
+    pub(crate) async fn requeue(&self, tasks: Vec<Task>) -> Result<(), Failure> {
+        let (_turn, records) =
+            (self.turn.lock().await, tasks.into_iter().map(Record::queued).collect::<Vec<_>>());
+        self.check_room()?;
+        self.journal.reopened(records.clone()).await?;
+        self.queue.update(|queue, now| queue.add(records, now));
+        self.journal.announce();
+        Ok(())
     }
 
     /// The task that an earlier request like this one made.

@@ -74,6 +74,16 @@ impl Journal {
         self.store.insert(record, prompt, idempotency, event).await
     }
 
+    /// Ended tasks are to run again.
+    pub async fn reopened(&self, records: Vec<Record>) -> Result<(), Failure> {
+        let with_event = |record: Record| {
+            let event =
+                self.with_receivers(Event::TaskAccepted { task: heading(&record, Status::Queued) }, None);
+            (record, event)
+        };
+        self.store.reopen(records.into_iter().map(with_event).collect()).await
+    }
+
     pub async fn started(&self, record: Record) -> Result<(), Failure> {
         let event = self.with_receivers(Event::TaskStarted { task: heading(&record, Status::Running) }, None);
         self.store.update(vec![record], Some(event)).await
@@ -98,6 +108,8 @@ impl Journal {
             error: view.failure.map(|failure| failure.error),
             summary: report.as_ref().map(|report| text::cut(report.summary(), SUMMARY_SIZE).into_owned()),
             files: report.and_then(|report| report.files),
+            retries: ending.record.task.retries(),
+            change_state: view.change_state,
             worktree: view.worktree,
         };
         let event = match view.status {

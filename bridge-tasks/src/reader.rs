@@ -3,10 +3,11 @@
 
 use std::{collections::HashSet, path::Path, pin::pin, sync::Arc, time::Duration};
 
-use bridge_api::{Failure, OnApproval, Pending, Status, Task, Until};
+use bridge_api::{Failure, OnApproval, Pending, Status, Task, Until, tools::UnappliedWorktrees};
 use bridge_core::TaskId;
 use bridge_fs_jail::Jail;
 use bridge_queue::{Record, TaskResult};
+use jiff::Timestamp;
 
 use crate::{
     blocking::blocking, bounds::task_not_found, journal::Journal, live_queue::LiveQueue, relay::Relay,
@@ -91,6 +92,18 @@ impl Reader {
     pub fn load(&self) -> Load {
         let queue = self.queue.read();
         Load { agents_live: queue.started(), queue_active: queue.ids().len() }
+    }
+
+    /// The worktrees that wait for an apply or a discard, if there are any.
+    pub async fn unapplied_worktrees(&self) -> Result<Option<UnappliedWorktrees>, Failure> {
+        Ok(self.store.unapplied().await?.map(|(count, oldest)| {
+            let hours = oldest.end().map_or(0, |end| Timestamp::now().duration_since(end.at).as_hours());
+            UnappliedWorktrees {
+                count: count as usize,
+                oldest: oldest.task.id,
+                oldest_hours: hours.max(0).cast_unsigned(),
+            }
+        }))
     }
 
     /// Waits until the tasks have ended, an answer or an apply is needed, or `end` comes.

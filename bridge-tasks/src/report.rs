@@ -1,7 +1,7 @@
 //! Fits a task's result into a size that is cheap for the caller to read.
 
 use bridge_api::{AgentSummary, Background, Check, Report, ToolCall};
-use bridge_core::text;
+use bridge_core::{files::Commit, text};
 use bridge_queue::TaskResult;
 use serde::Serialize;
 
@@ -14,10 +14,11 @@ const FILES_UNKNOWN_SIZE: usize = 400;
 const LISTED_COMMANDS: usize = 5;
 const COMMAND_SIZE: usize = 150;
 const LISTED_FINDINGS: usize = 5;
+const COMMIT_ID_SIZE: usize = 12;
 const PATH_SIZE: usize = 120;
 const FINDING_SIZE: usize = 300;
 const ONLY_COMMITS: &str = "No file differs, but git stored new work in the worktree: a commit, a stash or staged \
-    content. task_apply brings only files, so first have this session check that work out.";
+    content. task_apply brings only what its files show, so first have this session check that work out.";
 
 /// The room goes first to the answer, then to what the bridge saw, and last to what the agent says and called.
 pub fn fit(result: &TaskResult) -> Report {
@@ -47,14 +48,14 @@ fn outline(result: &TaskResult) -> Report {
     ];
     let counts = lists.iter().map(|list| list.len()).chain([result.refused.len()]);
     let unlisted: usize = counts.map(|count| count.saturating_sub(LISTED_FINDINGS)).sum();
-    let without_output = |check: &Check| Check {
-        command: text::cut(&check.command, CHECK_COMMAND_SIZE).into(),
-        output: String::new(),
-        ..*check
-    };
     Report {
         session_id: result.session.clone(),
         refused: result.refused.iter().take(LISTED_FINDINGS).cloned().collect(),
+        conflicts: result.conflicts.iter().take(LISTED_FINDINGS).cloned().collect(),
+        commits: result.commits[result.commits.len().saturating_sub(LISTED_FINDINGS)..]
+            .iter()
+            .map(shorten_commit)
+            .collect(),
         checks_changed: paths(&result.checks_changed),
         ignored_changes: paths(&result.ignored_changes),
         other_changes: paths(&result.other_changes),
@@ -78,6 +79,14 @@ fn outline(result: &TaskResult) -> Report {
     }
 }
 
+fn shorten_commit(Commit { id, subject }: &Commit) -> Commit {
+    Commit { id: id.chars().take(COMMIT_ID_SIZE).collect(), subject: text::cut(subject, PATH_SIZE).into() }
+}
+
+fn without_output(check: &Check) -> Check {
+    Check { command: text::cut(&check.command, CHECK_COMMAND_SIZE).into(), output: String::new(), ..*check }
+}
+
 fn background(all: &[Background]) -> Vec<Background> {
     let shorten = |it: &Background| Background {
         command: text::cut(&it.command, COMMAND_SIZE).into(),
@@ -97,14 +106,27 @@ fn background(all: &[Background]) -> Vec<Background> {
     listed
 }
 
+/// Checks for a reply of their own.
+pub fn fit_checks(checks: &[Check]) -> Vec<Check> {
+    checks_within(checks, CHECKS_SIZE)
+}
+
 /// A failure's output gets far more room than a success's.
-fn add_check_output(report: &mut Report, result: &TaskResult, room: &mut usize) {
+fn checks_within(checks: &[Check], room: usize) -> Vec<Check> {
     let weight = |check: &Check| if check.passed() { 1 } else { 8 };
-    let share = CHECKS_SIZE.min(*room / 2) / result.checks.iter().map(weight).sum::<usize>().max(8);
-    for (shown, whole) in report.checks.iter_mut().zip(&result.checks) {
-        shown.output = text::tail(&whole.output, share * weight(whole)).into_owned();
-        *room = room.saturating_sub(text::size(&shown.output));
-    }
+    let share = room / checks.iter().map(weight).sum::<usize>().max(8);
+    checks
+        .iter()
+        .map(|check| Check {
+            output: text::tail(&check.output, share * weight(check)).into(),
+            ..without_output(check)
+        })
+        .collect()
+}
+
+fn add_check_output(report: &mut Report, result: &TaskResult, room: &mut usize) {
+    report.checks = checks_within(&result.checks, CHECKS_SIZE.min(*room / 2));
+    *room = room.saturating_sub(report.checks.iter().map(|check| text::size(&check.output)).sum());
 }
 
 fn add_files(report: &mut Report, result: &TaskResult, room: &mut usize) {
@@ -177,6 +199,8 @@ mod tests {
             repairs: 0,
             interruptions: 0,
             files: Vec::new(),
+            commits: Vec::new(),
+            conflicts: Vec::new(),
             ignored_changes: Vec::new(),
             other_changes: Vec::new(),
             files_unknown: None,

@@ -1,6 +1,9 @@
 //! How large a request may be.
 
-use bridge_api::{ErrorCode, Failure, TaskRequest};
+use bridge_api::{
+    ErrorCode, Failure, Isolation, Land, TaskRequest,
+    tools::{ApplyAs, TaskApply},
+};
 
 const MAX_PROMPT_BYTES: usize = 1024 * 1024;
 const MAX_NAME_BYTES: usize = 4096;
@@ -14,6 +17,7 @@ pub fn check_request(request: &TaskRequest) -> Result<(), Failure> {
     check_text("task", &request.task, size(&request.context))?;
     for (field, count, limit) in [
         ("checks", request.checks.as_ref().map_or(0, Vec::len), MAX_CHECKS),
+        ("setup", request.setup.len(), MAX_CHECKS),
         ("after", request.after.len(), MAX_DEPENDENCIES),
         ("read", request.read.len(), MAX_GRANTS),
         ("hosts", request.hosts.len(), MAX_GRANTS),
@@ -28,16 +32,24 @@ pub fn check_request(request: &TaskRequest) -> Result<(), Failure> {
             ));
         }
     }
-    if let Some(check) =
-        request.checks.iter().flatten().find(|check| check.len() > MAX_CHECK_BYTES || check.contains('\0'))
+    if let Some(check) = request
+        .checks
+        .iter()
+        .flatten()
+        .chain(&request.setup)
+        .find(|check| check.len() > MAX_CHECK_BYTES || check.contains('\0'))
     {
         return Err(Failure::new(
             ErrorCode::InvalidArgument,
-            "invalid check",
+            "invalid command",
             check,
             "it holds a NUL or passes 64 KiB",
             "call a script instead",
         ));
+    }
+    if request.land == Some(Land::Auto) && request.isolation != Some(Isolation::Worktree) {
+        let (why, fix) = ("only a worktree is landed", "pass isolation: worktree too");
+        return Err(Failure::new(ErrorCode::InvalidArgument, "invalid argument", "land", why, fix));
     }
     let session = request.session_id.as_ref().map_or(0, |id| id.as_str().len());
     [
@@ -49,6 +61,32 @@ pub fn check_request(request: &TaskRequest) -> Result<(), Failure> {
     ]
     .into_iter()
     .try_for_each(|(field, bytes)| check_size(field, bytes, MAX_NAME_BYTES, "shorten it"))
+}
+
+pub fn check_apply(TaskApply { form, message, branch, .. }: &TaskApply) -> Result<(), Failure> {
+    for (field, text, is_used, needs) in [
+        ("branch", branch, form.is_none_or(|form| form == ApplyAs::Branch), "as: branch"),
+        (
+            "message",
+            message,
+            branch.is_some() || form.is_some_and(|form| form != ApplyAs::Files),
+            "as: commit or as: branch",
+        ),
+    ] {
+        let Some(text) = text else { continue };
+        check_size(field, text.len(), MAX_CHECK_BYTES, "shorten it")?;
+        if !is_used || text.contains('\0') {
+            let why = format_args!("it needs {needs}, and may hold no NUL");
+            return Err(Failure::new(
+                ErrorCode::InvalidArgument,
+                "invalid argument",
+                field,
+                why,
+                "correct the call",
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Checks words for the agent, which are sent with `more_bytes` of others.

@@ -1,21 +1,29 @@
 //! A task's sandbox: `bridge_sandbox`, off the async thread.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
 
-use bridge_api::{Background, Check, Failure};
-use bridge_core::{SessionId, TaskId, files::Writers, harness::AgentNeeds};
+use bridge_api::{Background, Check, ErrorCode, Failure};
+use bridge_core::{SandboxMode, SessionId, TaskId, files::Writers, harness::AgentNeeds, text};
 use bridge_fs_jail::{Jail, names};
 use bridge_queue::{Evidence, RefusedHost, Task};
 use bridge_sandbox::{Error, Host, Sandbox, Sandboxes};
+use bridge_workdir::{TaskFolder, Workdirs};
 
 use crate::{blocking::blocking, check_script, failures::sandbox_failure};
 
 /// How often a check is started, if its sandbox is killed under it.
 const CHECK_TRIES: usize = 3;
+const SETUP_OUTPUT_SIZE: usize = 600;
 
 pub struct TaskSandboxes {
     pub sandboxes: Arc<Sandboxes>,
     pub jail: Arc<Jail>,
+    pub workdirs: Workdirs,
     pub check_timeout: Duration,
 }
 
@@ -36,13 +44,87 @@ impl TaskSandboxes {
 
     /// Draws up the task's sandbox, unless it has one.
     pub async fn create(&self, task: &Task, needs: AgentNeeds) -> Result<(), Failure> {
-        let wanted = bridge_sandbox::Task {
+        let mut wanted = bridge_sandbox::Task {
             agent_files: needs.files,
             closed_port: needs.port,
             ..self.describe(task)?
         };
-        let (sandboxes, id) = (Arc::clone(&self.sandboxes), task.id.clone());
-        blocking(move || sandboxes.create(id.as_str(), &wanted).map(drop)).await.map_err(sandbox_failure)
+        let (sandboxes, id, owner) =
+            (Arc::clone(&self.sandboxes), task.id.clone(), self.worktree_owner(task));
+        let create = move || {
+            if let Some(worktree) = owner.and_then(|owner| owner.worktree().view()) {
+                if let Ok(inside) = wanted.folder.strip_prefix(&worktree.copy) {
+                    wanted.folder = worktree.project.iter().chain(inside).collect();
+                }
+                sandboxes.stop_showing(&worktree.copy, Some(id.as_str()))?;
+                wanted.worktree = Some(worktree);
+            }
+            sandboxes.create(id.as_str(), &wanted).map(drop)
+        };
+        blocking(create).await.map_err(sandbox_failure)
+    }
+
+    /// Ends all that runs in a task's worktree, for whichever task.
+    pub async fn stop_in_worktree(&self, task: &Task) -> Result<(), Failure> {
+        let (sandboxes, owner) = (Arc::clone(&self.sandboxes), self.worktree_owner(task));
+        let stop = move || {
+            owner
+                .and_then(|owner| owner.worktree().view())
+                .map_or(Ok(()), |view| sandboxes.stop_showing(&view.copy, None))
+        };
+        blocking(stop).await.map_err(sandbox_failure)
+    }
+
+    /// Runs `work` with a way to start programs in the task's project itself, in a sandbox that can also read `needs`.
+    pub async fn in_project<T: Send + 'static>(
+        &self,
+        task: &Task,
+        needs: Vec<PathBuf>,
+        work: impl FnOnce(&dyn Fn(&Path) -> Command) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let mut wanted = bridge_sandbox::Task {
+            folder: task.spec.cwd.clone(),
+            agent_files: needs,
+            ..self.describe(task)?
+        };
+        wanted.earlier_folders.push(self.workdirs.worktrees());
+        let (sandboxes, name) = (Arc::clone(&self.sandboxes), format!("{}landing", task.id));
+        let run = move || {
+            sandboxes.get(&name).forget()?;
+            let sandbox = sandboxes.create(&name, &wanted)?;
+            let done = sandbox.with_commands(SandboxMode::WorkspaceWrite, work);
+            // The next start lets go of one that is left.
+            let _ = sandbox.forget();
+            done
+        };
+        blocking(run).await.map_err(sandbox_failure)
+    }
+
+    /// The folder of the task whose copy this one works in.
+    fn worktree_owner(&self, task: &Task) -> Option<TaskFolder> {
+        let folder = task.frozen_copy.as_deref().unwrap_or(task.folder());
+        bridge_queue::worktree_owner(&self.workdirs.worktrees(), folder)
+            .map(|owner| self.workdirs.task(&owner, &task.spec.cwd))
+    }
+
+    pub async fn run_setup(&self, task: &Task) -> Result<(), Failure> {
+        for command in &task.spec.setup {
+            let ran = self.run_check(task, command.clone()).await?;
+            if !ran.passed() {
+                let how = ran
+                    .exit_code
+                    .map_or("it passed checkTimeoutMs".to_owned(), |code| format!("it exited with {code}"));
+                let why = format!("{how}: {}", text::tail(ran.output.trim_end(), SETUP_OUTPUT_SIZE));
+                return Err(Failure::new(
+                    ErrorCode::SetupFailed,
+                    "setup failed",
+                    command,
+                    why,
+                    "mend that, and send the task again",
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub async fn start(&self, task: &Task) -> Result<(), Failure> {

@@ -8,10 +8,10 @@ use std::{
 use bridge_api::Failure;
 use bridge_core::{TaskId, files::Writers};
 use bridge_fs_jail::Jail;
-use bridge_queue::{Changes, Input, Task};
-use bridge_workdir::{Saved, Summary, TaskFolder, Workdirs};
+use bridge_queue::{Changes, Task};
+use bridge_workdir::{Error, Summary, TaskFolder, Workdirs};
 
-use crate::{blocking::blocking, check_paths, failures::workdir_failure, task_locks::TaskLocks};
+use crate::{blocking::blocking, check_paths, failures::workdir_failure, locks::Locks};
 
 const CANNOT_COMPARE: &str = "cannot tell what changed in";
 
@@ -19,30 +19,39 @@ pub struct Snapshots {
     pub workdirs: Workdirs,
     pub jail: Arc<Jail>,
     /// Held by whoever reads or writes a finished task's recorded changes.
-    pub locks: TaskLocks,
+    pub locks: Locks<TaskId>,
 }
 
 impl Snapshots {
+    pub fn folder(&self, task: &Task) -> TaskFolder {
+        self.workdirs.task(&task.id, &task.spec.cwd)
+    }
+
     /// Runs `work` on a task's folder.
     pub async fn on_folder<T: Send + 'static>(
         &self,
         task: &Task,
         work: impl FnOnce(&TaskFolder) -> T + Send + 'static,
     ) -> T {
-        let folder = self.workdirs.task(&task.id, &task.spec.cwd);
+        let folder = self.folder(task);
         blocking(move || work(&folder)).await
     }
 
-    /// Takes the first snapshot, or makes the worktree. A task in its own folder can run without a snapshot.
-    pub async fn prepare(&self, task: &Task) -> Result<Input, Failure> {
-        if task.spec.isolated {
-            let made = self.begin(task, TaskFolder::begin_in_worktree).await;
-            let made = made.map(|()| self.workdirs.task(&task.id, &task.spec.cwd).worktree());
-            let worktree = made.map_err(|error| workdir_failure(error, "cannot copy", &task.spec.cwd))?;
-            return Ok(Input::FolderPrepared { changes: Changes::InWorktree, worktree: Some(worktree) });
-        }
-        let changes = self.take(task).await.map_or_else(Changes::Unknown, |()| Changes::InPlace);
-        Ok(Input::FolderPrepared { changes, worktree: None })
+    /// Likewise for work that can fail, which also gets the rule on secret names. `what_failed` is followed by the folder.
+    pub async fn try_on_folder<T: Send + 'static>(
+        &self,
+        task: &Task,
+        what_failed: &str,
+        work: impl FnOnce(&TaskFolder, &dyn Fn(&Path) -> bool) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let jail = Arc::clone(&self.jail);
+        let done = self.on_folder(task, move |folder| work(folder, &|path| jail.is_sensitive(path))).await;
+        done.map_err(|error| workdir_failure(error, what_failed, &task.spec.cwd))
+    }
+
+    /// Takes the first snapshot of a task in its own folder, which can run without one.
+    pub async fn begin(&self, task: &Task) -> Changes {
+        self.take(task).await.map_or_else(Changes::Unknown, |()| Changes::InPlace)
     }
 
     /// For a task that is about to write for the first time: what others have changed by now is not its work.
@@ -51,24 +60,18 @@ impl Snapshots {
     }
 
     async fn take(&self, task: &Task) -> Result<(), Failure> {
-        let taken = self.begin(task, TaskFolder::begin).await;
-        taken.map_err(|error| workdir_failure(error, "cannot snapshot", &task.spec.cwd))
+        let begin = if task.keeps_changes() { TaskFolder::begin_again } else { TaskFolder::begin };
+        self.try_on_folder(task, "cannot snapshot", move |folder, _| begin(folder)).await?;
+        self.note_checked_files(task).await
     }
 
-    async fn begin(
-        &self,
-        task: &Task,
-        begin: fn(&TaskFolder) -> Result<(), bridge_workdir::Error>,
-    ) -> Result<(), bridge_workdir::Error> {
-        let (checks, cwd, isolated) = (task.spec.checks.clone(), task.spec.cwd.clone(), task.spec.isolated);
-        self.on_folder(task, move |folder| {
-            begin(folder)?;
-            if checks.is_empty() {
-                return Ok(());
-            }
-            if isolated {
-                folder.mark_not_passed()?;
-            }
+    /// Notes the files that the task's checks name, before its agent can change them.
+    pub async fn note_checked_files(&self, task: &Task) -> Result<(), Failure> {
+        if task.spec.checks.is_empty() {
+            return Ok(());
+        }
+        let (checks, cwd) = (task.spec.checks.clone(), task.spec.cwd.clone());
+        self.try_on_folder(task, "cannot snapshot", move |folder, _| {
             folder.note_files(&check_paths::named(&checks, &cwd))
         })
         .await
@@ -85,35 +88,18 @@ impl Snapshots {
 
     /// Records what a task has changed by now, and lists the files.
     pub async fn compare(&self, task: &Task, writers: Writers) -> Result<Summary, Failure> {
-        self.scan(task, CANNOT_COMPARE, move |folder, is_secret| folder.compare(&writers, is_secret)).await
+        self.try_on_folder(task, CANNOT_COMPARE, move |folder, is_secret| folder.compare(&writers, is_secret))
+            .await
     }
 
-    /// Records what a task has changed by now, without the cost of counting lines.
-    pub async fn refresh(&self, task: &Task) -> Result<(), Failure> {
-        self.scan(task, CANNOT_COMPARE, |folder, is_secret| folder.refresh(is_secret)).await
-    }
-
-    /// Saves what a task's worktree has by now.
-    pub async fn save_work(&self, task: &Task) -> Result<Saved, Failure> {
-        self.scan(task, "cannot save the work in", |folder, is_secret| folder.save_work(is_secret)).await
+    /// Records what a task has changed by now, without the cost of counting lines. Returns whether it has any files.
+    pub async fn refresh(&self, task: &Task) -> Result<bool, Failure> {
+        self.try_on_folder(task, CANNOT_COMPARE, |folder, is_secret| folder.refresh(is_secret)).await
     }
 
     /// Deletes all that is kept for these tasks.
     pub async fn forget(&self, ids: Vec<TaskId>) {
         let workdirs = self.workdirs.clone();
         blocking(move || workdirs.forget(&ids)).await;
-    }
-
-    async fn scan<T: Send + 'static>(
-        &self,
-        task: &Task,
-        what_failed: &str,
-        scan: impl FnOnce(&TaskFolder, &dyn Fn(&Path) -> bool) -> Result<T, bridge_workdir::Error>
-        + Send
-        + 'static,
-    ) -> Result<T, Failure> {
-        let jail = Arc::clone(&self.jail);
-        let seen = self.on_folder(task, move |folder| scan(folder, &|path| jail.is_sensitive(path))).await;
-        seen.map_err(|error| workdir_failure(error, what_failed, task.folder()))
     }
 }

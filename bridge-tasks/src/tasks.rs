@@ -12,6 +12,7 @@ use bridge_workdir::Workdirs;
 
 use crate::{
     answers::Answers,
+    apply::Applier,
     blocking::blocking,
     bounds::Bounds,
     changes::TaskChanges,
@@ -23,6 +24,7 @@ use crate::{
     pool::Pool,
     reader::Reader,
     relay::{Relay, Watcher},
+    retry::Retrier,
     runner::{self, Finisher, Services},
     sandboxes::TaskSandboxes,
     session_watchers::SessionWatchers,
@@ -32,6 +34,7 @@ use crate::{
     upkeep::{self, Sweeper},
     webhooks,
     workers::Workers,
+    worktrees::Worktrees,
     write_access::WriteAccess,
 };
 
@@ -46,8 +49,12 @@ pub struct Tasks {
     pub controls: Arc<Controls>,
     /// Answers their approvals and questions.
     pub answers: Arc<Answers>,
-    /// Shows, applies and undoes their changes.
+    /// Shows their changes.
     pub changes: Arc<TaskChanges>,
+    /// Applies and undoes their changes.
+    pub applier: Arc<Applier>,
+    /// Runs them again.
+    pub retrier: Arc<Retrier>,
     /// Shows and changes tiers and presets.
     pub policies: Arc<Policies>,
     /// The settings in force.
@@ -85,18 +92,25 @@ impl Tasks {
         }));
         let queue = Arc::new(queue);
         let journal = Arc::new(Journal::new(store.clone(), &settings));
-        let snapshots = Arc::new(Snapshots { workdirs, jail: jail.clone(), locks: Default::default() });
-        let sandboxes =
-            Arc::new(TaskSandboxes { sandboxes, jail: jail.clone(), check_timeout: settings.check_timeout });
+        let snapshots =
+            Arc::new(Snapshots { workdirs: workdirs.clone(), jail: jail.clone(), locks: Default::default() });
+        let sandboxes = Arc::new(TaskSandboxes {
+            sandboxes,
+            jail: jail.clone(),
+            workdirs,
+            check_timeout: settings.check_timeout,
+        });
         let session_watchers =
             Arc::new(SessionWatchers::new(harness.clone(), store.clone(), queue.clone(), workers.clone()));
+        let bounds =
+            Arc::new(Bounds { jail, store: store.clone(), worktrees, max_sandbox: settings.max_sandbox });
+        let worktrees = Arc::new(Worktrees {
+            bounds: bounds.clone(),
+            snapshots: snapshots.clone(),
+            sandboxes: sandboxes.clone(),
+            landings: Default::default(),
+        });
         let services = Arc::new(Services {
-            bounds: Arc::new(Bounds {
-                jail,
-                store: store.clone(),
-                worktrees,
-                max_sandbox: settings.max_sandbox,
-            }),
             pool: Pool {
                 harness: harness.clone(),
                 store: store.clone(),
@@ -106,7 +120,7 @@ impl Tasks {
             finisher: Finisher {
                 queue: queue.clone(),
                 journal: journal.clone(),
-                store: store.clone(),
+                worktrees: worktrees.clone(),
                 history,
                 snapshots: snapshots.clone(),
                 sandboxes: sandboxes.clone(),
@@ -118,6 +132,8 @@ impl Tasks {
             journal,
             snapshots,
             sandboxes,
+            bounds,
+            worktrees,
         });
 
         let resumed = services.queue.update(|queue, now| queue.add(unfinished, now));
@@ -165,18 +181,28 @@ impl Tasks {
             jail: bounds.jail.clone(),
             workers: workers.clone(),
         });
+        let intake = Arc::new(Intake {
+            settings: settings.clone(),
+            harness: harness.clone(),
+            bounds: bounds.clone(),
+            sandboxes: sandboxes.clone(),
+            store: store.clone(),
+            journal: journal.clone(),
+            queue: queue.clone(),
+            workers: workers.clone(),
+            turn: Default::default(),
+        });
+        let changes = Arc::new(TaskChanges {
+            queue: queue.clone(),
+            store: store.clone(),
+            journal: journal.clone(),
+            bounds: bounds.clone(),
+            snapshots: snapshots.clone(),
+            workers: workers.clone(),
+        });
         Self {
-            intake: Arc::new(Intake {
-                settings: settings.clone(),
-                harness: harness.clone(),
-                bounds: bounds.clone(),
-                sandboxes: sandboxes.clone(),
-                store: store.clone(),
-                journal: journal.clone(),
-                queue: queue.clone(),
-                workers: workers.clone(),
-                turn: Default::default(),
-            }),
+            applier: Arc::new(Applier { changes: changes.clone(), worktrees: services.worktrees.clone() }),
+            retrier: Arc::new(Retrier { changes: changes.clone(), intake: intake.clone() }),
             controls: Arc::new(Controls {
                 queue: queue.clone(),
                 store: store.clone(),
@@ -185,14 +211,6 @@ impl Tasks {
                 workers: workers.clone(),
             }),
             answers: Arc::new(Answers { relay, bounds: bounds.clone(), write_access: write_access.clone() }),
-            changes: Arc::new(TaskChanges {
-                queue: queue.clone(),
-                store: store.clone(),
-                journal: journal.clone(),
-                bounds: bounds.clone(),
-                snapshots: snapshots.clone(),
-                workers: workers.clone(),
-            }),
             policies: Arc::new(Policies {
                 settings: settings.clone(),
                 harness: harness.clone(),
@@ -204,6 +222,8 @@ impl Tasks {
                 workers: workers.clone(),
             }),
             jail: bounds.jail.clone(),
+            intake,
+            changes,
             reader,
             settings,
             workers,

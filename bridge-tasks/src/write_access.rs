@@ -7,8 +7,7 @@ use bridge_core::{SandboxMode, TaskId};
 use bridge_queue::WriteGrant;
 
 use crate::{
-    bounds, live_queue::LiveQueue, snapshots::Snapshots, store::Store, task_locks::TaskLocks,
-    workers::Workers,
+    bounds, live_queue::LiveQueue, locks::Locks, snapshots::Snapshots, store::Store, workers::Workers,
 };
 
 pub struct WriteAccess {
@@ -16,7 +15,7 @@ pub struct WriteAccess {
     pub store: Store,
     pub snapshots: Arc<Snapshots>,
     pub workers: Workers,
-    pub locks: TaskLocks,
+    pub locks: Locks<TaskId>,
 }
 
 impl WriteAccess {
@@ -33,7 +32,10 @@ impl WriteAccess {
         let Some(task) = task else { return Ok(()) };
         let needs_snapshot = self.queue.read().needs_new_snapshot(id);
         let records = self.queue.update(|queue, _| queue.make_writer(id, grant)).map_err(|other| {
-            let why = format_args!("{other} is running there, and a writer needs the folder to itself");
+            let why = match other == *id {
+                true => "this task reads a copy, since another was writing there when it started".to_owned(),
+                false => format!("{other} is running there, and a writer needs the folder to itself"),
+            };
             bounds::busy(task.folder(), why)
         })?;
         let stored = self.store.update(records, None).await;

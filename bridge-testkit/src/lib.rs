@@ -22,6 +22,7 @@
 mod bridge;
 mod browser;
 pub mod chaos;
+mod clashing;
 mod corpus;
 mod dsh;
 mod file_server;
@@ -36,6 +37,7 @@ mod wait;
 
 pub use bridge::{Bridge, BridgeBuilder};
 pub use browser::Browser;
+pub use clashing::ClashingProject;
 pub use corpus::{Corpus, Needle, Place};
 pub use dsh::Dsh;
 pub use file_server::FileServer;

@@ -5,19 +5,25 @@
 
 use std::{
     fs::{self, File},
+    io::Write,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use crate::{
     Error, Result, format_1,
+    remove::remove,
     scan::{Folder, Purpose, nanoseconds, scan},
     stored,
-    tree::{self, Content, Tree},
+    tree::{self, Content, Node, Tree},
 };
 
 pub const SNAPSHOT: &str = "snapshot";
 pub const PACK: &str = "pack";
+/// In a folder's cache: copies of the folder that wait to become worktrees.
+pub const SPARES: &str = "spares";
+/// An empty file, whose time is that of a task's snapshot.
+pub const BEGUN: &str = "begun";
 /// A pack is started afresh once it is twice its live bytes and this much more.
 const SLACK_BYTES: u64 = 32 << 20;
 /// Past either, the folders that were used longest ago are dropped.
@@ -34,6 +40,83 @@ pub struct Snapshot {
 
 /// Snapshots a folder, and links the result into the new folder `task`.
 pub fn take(caches: &Path, folder: Folder<'_>, task: &Path) -> Result<Snapshot> {
+    fs::write(task.join(BEGUN), "")?;
+    // The snapshot is linked last, since it is the sign that the task has begun.
+    let root = with_cache(caches, folder, |root, cache| {
+        [PACK, SNAPSHOT].into_iter().try_for_each(|name| fs::hard_link(cache.join(name), task.join(name)))?;
+        Ok(root)
+    })?;
+    with_pack(root, task)
+}
+
+/// Snapshots a folder, and links only its pack into `task`. Each of `earlier` is a snapshot of a folder in or around
+/// it, which stands for how that part is now.
+pub fn take_for_copy(
+    caches: &Path,
+    folder: Folder<'_>,
+    earlier: &[(PathBuf, Snapshot)],
+    task: &Path,
+) -> Result<Snapshot> {
+    let root = with_cache(caches, folder, |mut root, cache| {
+        let mut pack = File::options().append(true).open(cache.join(PACK))?;
+        for (path, snapshot) in earlier {
+            let [inside, around] = [path.strip_prefix(folder.path), folder.path.strip_prefix(path)]
+                .map(|it| it.unwrap_or(Path::new("")));
+            if let Some((live, wanted)) = root.folder_mut(inside).zip(snapshot.root.folder(around)) {
+                *live = repack(wanted, &snapshot.pack, Some(live), &mut pack)?;
+            }
+        }
+        fs::hard_link(cache.join(PACK), task.join(PACK))?;
+        Ok(root)
+    })?;
+    with_pack(root, task)
+}
+
+/// A folder as it is now.
+pub fn look(caches: &Path, folder: Folder<'_>) -> Result<Tree> {
+    with_cache(caches, folder, |root, _| Ok(root))
+}
+
+/// Stores the tree that a task's changes are measured from. Its files must be in the task's pack.
+pub fn save(task: &Path, root: &Tree) -> Result<()> {
+    stored::save(&task.join(SNAPSHOT), &(root, 0_u64))
+}
+
+/// `tree`, with the bytes of its files in `pack`, which has those of `packed` already.
+fn repack(tree: &Tree, from: &Pack, packed: Option<&Tree>, pack: &mut File) -> Result<Tree> {
+    let mut nodes = Vec::new();
+    for node in &tree.nodes {
+        let twin = packed.and_then(|packed| packed.get(&node.name));
+        let content = match &node.content {
+            Content::Folder(tree) => {
+                Content::Folder(repack(tree, from, twin.and_then(Node::tree), pack)?.into())
+            }
+            Content::File(file) => {
+                let mut offset = twin
+                    .and_then(Node::file)
+                    .filter(|twin| twin.hash == file.hash)
+                    .and_then(|twin| twin.offset);
+                if offset.is_none()
+                    && let Some(bytes) = from.read(file)?
+                {
+                    offset = Some(pack.metadata()?.len());
+                    pack.write_all(&bytes)?;
+                }
+                Content::File(tree::File { offset, ..file.clone() })
+            }
+            other => other.clone(),
+        };
+        nodes.push(node.with(content));
+    }
+    Ok(tree.with(nodes))
+}
+
+/// Brings a folder's cache up to date, and calls `then` with its tree and its place while nobody else can change it.
+fn with_cache<T>(
+    caches: &Path,
+    folder: Folder<'_>,
+    then: impl FnOnce(Tree, &Path) -> Result<T>,
+) -> Result<T> {
     let cache = cache_of(caches, folder.path);
     if !cache.exists() {
         evict(caches);
@@ -63,9 +146,7 @@ pub fn take(caches: &Path, folder: Folder<'_>, task: &Path) -> Result<Snapshot> 
     };
     // Half a snapshot is of no use, and may be what has filled the disk.
     let snapshot = extend().inspect_err(|_| _ = pack.set_len(start))?;
-    // The snapshot is linked last, since it is the sign that the task has begun.
-    [PACK, SNAPSHOT].into_iter().try_for_each(|name| fs::hard_link(cache.join(name), task.join(name)))?;
-    with_pack(snapshot, task)
+    then(snapshot, &cache)
 }
 
 /// The snapshot that was linked into `task`.
@@ -74,13 +155,14 @@ pub fn linked(task: &Path) -> Result<Snapshot> {
 }
 
 fn with_pack(root: Tree, task: &Path) -> Result<Snapshot> {
-    let made = task.metadata()?;
+    // Version 0.1.0 made the task's folder just before its snapshot, and left no other sign.
+    let made = task.join(BEGUN).metadata().or_else(|_| task.metadata())?;
     let taken_at = nanoseconds(made.created().or_else(|_| made.modified())?);
     Ok(Snapshot { root, pack: Pack(File::open(task.join(PACK))?), taken_at })
 }
 
 /// A tree, and how long its pack was.
-fn load(folder: &Path) -> Result<(Tree, u64)> {
+pub fn load(folder: &Path) -> Result<(Tree, u64)> {
     stored::load_or_upgrade(&folder.join(SNAPSHOT), |(old, size): (format_1::Snapshot, u64)| {
         (old.root.into(), size)
     })
@@ -104,7 +186,7 @@ impl Pack {
     }
 }
 
-fn cache_of(caches: &Path, source: &Path) -> PathBuf {
+pub fn cache_of(caches: &Path, source: &Path) -> PathBuf {
     caches.join(&blake3::hash(source.as_os_str().as_encoded_bytes()).to_hex()[..32])
 }
 
@@ -125,12 +207,13 @@ fn evict(caches: &Path) {
     });
     let mut bytes = 0;
     for (index, cache) in folders.iter().enumerate() {
-        bytes += cache.join(PACK).metadata().map_or(0, |pack| pack.len());
+        let copies = 1 + fs::read_dir(cache.join(SPARES)).map_or(0, Iterator::count) as u64;
+        bytes += copies * cache.join(PACK).metadata().map_or(0, |pack| pack.len());
         if (index >= MAX_FOLDERS || bytes > MAX_CACHE_BYTES)
             && let Ok(lock) = File::open(cache)
             && lock.try_lock().is_ok()
         {
-            let _ = fs::remove_dir_all(cache);
+            remove(cache);
         }
     }
 }

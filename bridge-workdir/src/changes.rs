@@ -4,6 +4,7 @@
 //! with `cp`.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     fs,
     io::{self, Read},
@@ -22,7 +23,7 @@ use crate::{
 const LIST: &str = "changes";
 /// Holds another `a` and `b`, for the files that are in no diff.
 const UNSHOWN: &str = "unshown";
-const DISCARDED: &str = "discarded";
+const DISCARDED: &str = "discarded-";
 /// Holds the diffs that have been asked for.
 pub const PATCHES: &str = "patches";
 
@@ -76,6 +77,8 @@ pub enum Role {
 
 pub struct Changes {
     pub folder: PathBuf,
+    /// The task's folder, from where the paths of the list start. A worktree's start at the top of its repository.
+    pub subfolder: PathBuf,
     /// Each folder ahead of what is in it.
     pub list: Vec<Change>,
 }
@@ -106,18 +109,57 @@ impl Change {
 
 impl Changes {
     /// An empty list, in place of any that `folder` has.
-    pub fn new(folder: &Path) -> Self {
+    pub fn new(folder: &Path, subfolder: &Path) -> Self {
         Self::forget(folder);
-        Self { folder: folder.to_owned(), list: Vec::new() }
+        Self { folder: folder.to_owned(), subfolder: subfolder.to_owned(), list: Vec::new() }
     }
 
     pub fn load(folder: &Path) -> Result<Self> {
-        let upgrade = |old: Vec<format_1::Change>| old.into_iter().map(Into::into).collect();
-        Ok(Self { list: stored::load_or_upgrade(&folder.join(LIST), upgrade)?, folder: folder.to_owned() })
+        let upgrade =
+            |old: Vec<format_1::Change>| (OsString::new(), old.into_iter().map(Into::into).collect());
+        let (subfolder, list) = stored::load_or_upgrade(&folder.join(LIST), upgrade)?;
+        Ok(Self { folder: folder.to_owned(), subfolder: subfolder.into(), list })
     }
 
     pub fn save(&self) -> Result<()> {
-        stored::save(&self.folder.join(LIST), &self.list)
+        fs::create_dir_all(&self.folder)?;
+        stored::save(&self.folder.join(LIST), &(self.subfolder.as_os_str(), &self.list))
+    }
+
+    /// Stores in `folder` one list for several that were made one after the other.
+    pub fn combine(folder: &Path, runs: &[&Self]) -> Result<Self> {
+        let mut ends = BTreeMap::<&Path, [(&Self, &Change); 2]>::new();
+        for (run, change) in runs.iter().flat_map(|run| run.list.iter().map(move |change| (*run, change))) {
+            let [first, last] = ends.entry(change.path.as_ref()).or_insert([(run, change); 2]);
+            if first.1.role == Role::Other {
+                *first = (run, change);
+            }
+            if change.role != Role::Other || last.1.role == Role::Other {
+                *last = (run, change);
+            }
+        }
+        let mut combined = Self::new(folder, runs.first().map_or(Path::new(""), |run| &run.subfolder));
+        for [first, last] in ends.into_values().filter(|[first, last]| first.1.before != last.1.after) {
+            let role = if first.1.role == Role::Ignored { last.1.role } else { first.1.role };
+            let (after, shown) = (last.1.after.clone(), first.1.shown && last.1.shown);
+            let change = Change { after, shown, role, ..first.1.clone() };
+            for (side, (run, part)) in Side::BOTH.into_iter().zip([first, last]) {
+                link_if_there(&run.copy_of(part, side), &combined.copy_of(&change, side))?;
+            }
+            combined.list.push(change);
+        }
+        combined.save().map(|()| combined)
+    }
+
+    /// A path of the list, as seen from the task's folder.
+    pub fn relative(&self, path: &Path) -> PathBuf {
+        let shared = self.subfolder.iter().zip(path).take_while(|(one, other)| one == other).count();
+        self.subfolder.iter().skip(shared).map(|_| "..".as_ref()).chain(path.iter().skip(shared)).collect()
+    }
+
+    /// The task's folder within `top`, a folder with versions of its files, unless all of those lie elsewhere.
+    pub fn within(&self, top: PathBuf) -> PathBuf {
+        Some(top.iter().chain(&self.subfolder).collect()).filter(|it: &PathBuf| it.exists()).unwrap_or(top)
     }
 
     pub fn forget(folder: &Path) {
@@ -135,25 +177,23 @@ impl Changes {
 
     /// Where one side of a change is kept.
     pub fn copy_of(&self, change: &Change, side: Side) -> PathBuf {
-        self.folder.join(if change.shown { "" } else { UNSHOWN }).join(side.folder()).join(&change.path)
+        match change.shown {
+            true => self.folder.join(side.folder()).join(self.relative(change.path.as_ref())),
+            false => self.folder.join(UNSHOWN).join(side.folder()).join(&change.path),
+        }
     }
 
-    /// Hard-links one side of a change, if that is a file or a link, to its path under `folder`.
+    /// Hard-links one side of a change, if that is a file or a link and was kept, to its path under `folder`.
     pub fn link_into(&self, folder: &Path, change: &Change, side: Side) -> io::Result<()> {
-        if !matches!(change.version(side), Version::File { .. } | Version::Link(_)) {
-            return Ok(());
-        }
-        let link = folder.join(&change.path);
-        fs::create_dir_all(link.parent().unwrap_or(&link))?;
-        fs::hard_link(self.copy_of(change, side), link)
+        link_if_there(&self.copy_of(change, side), &folder.join(&change.path))
     }
 
     /// One folder with the task's version of each changed file, shown or not, if there is any.
     pub fn collect_for_discard(&self) -> io::Result<Option<PathBuf>> {
-        let folder = self.folder.join(DISCARDED);
-        let _ = fs::remove_dir_all(&folder);
+        let folder =
+            tempfile::Builder::new().prefix(DISCARDED).tempdir_in(&self.folder)?.keep().join("files");
         self.list.iter().try_for_each(|change| self.link_into(&folder, change, Side::After))?;
-        Ok(folder.exists().then_some(folder))
+        Ok(folder.exists().then(|| self.within(folder)))
     }
 
     /// Keeps one side of a change. `bytes` are those of a file.
@@ -175,4 +215,15 @@ impl Changes {
             _ => Ok(()),
         }
     }
+}
+
+/// Passes over a folder, which has only the copies of what is in it.
+pub fn link_if_there(copy: &Path, link: &Path) -> io::Result<()> {
+    // A link may stand where an earlier version had a folder.
+    let is_real = |folder: &Path| folder.canonicalize().is_ok_and(|real| real == folder);
+    if copy.parent().is_some_and(is_real) && copy.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+        fs::create_dir_all(link.parent().unwrap_or(link))?;
+        fs::hard_link(copy, link)?;
+    }
+    Ok(())
 }

@@ -13,15 +13,21 @@ use std::{
 use cap_std::{ambient_authority, fs::Dir};
 use walkdir::WalkDir;
 
-use crate::{Result, baseline, changes::Changes, stored, tree::Version};
+use crate::{
+    Result, baseline,
+    changes::Changes,
+    stored,
+    tree::{Tree, Version},
+};
 
 /// In a task's record: the objects that its worktree started with. It is also the sign that it has one.
 pub const INITIAL_OBJECTS: &str = "objects";
 const GIT: &str = ".git";
 
 /// Notes in `record` what the new worktree `copy` has.
-pub fn note_start(record: &Path, copy: &Path) -> Result<()> {
-    let known: io::Result<Vec<_>> = objects(&copy.join(GIT)).collect();
+pub fn note_start(record: &Path, copy: &Path, tree: &Tree) -> Result<()> {
+    // The copy of a repository borrows all of its objects.
+    let known: io::Result<Vec<_>> = objects(&copy.join(GIT)).take_while(|_| !tree.is_repo).collect();
     stored::save(&record.join(INITIAL_OBJECTS), &known?)
 }
 

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// In a task's record: the fingerprint of the differences that its changes were made from.
-const OUTCOME: &str = "outcome";
+pub const OUTCOME: &str = "outcome";
 /// Git reads both versions whole, so it is not shown larger files.
 const MAX_DIFFED_BYTES: u64 = 8 << 20;
 /// How much later than a moment the file system may date a file that was made just before it, in nanoseconds.
@@ -35,6 +35,8 @@ pub struct Comparison<'a> {
     /// The folder as it is now.
     pub dir: &'a Dir,
     pub is_worktree: bool,
+    /// The task's folder, from the top of the two trees.
+    pub subfolder: &'a Path,
     pub writers: &'a Writers,
     pub is_secret: &'a dyn Fn(&Path) -> bool,
 }
@@ -124,7 +126,7 @@ impl Comparison<'_> {
         let _ = fs::remove_file(folder.join(OUTCOME));
         let mut recorder = Recorder {
             comparison: self,
-            changes: Changes::new(folder),
+            changes: Changes::new(folder, self.subfolder),
             inodes: OnceCell::new(),
             found_again: HashMap::new(),
         };
@@ -166,7 +168,7 @@ impl<'a> Recorder<'a> {
             }
         }
         if !difference.is_ignored() {
-            // What could not be read was never copied to the worktree, so the task did not delete it.
+            // Version 0.1.0 lists what could not be read, and so was never copied to the worktree.
             if is_worktree && change.before == Version::Unreadable && change.after == Version::Absent {
                 return Ok(());
             }
@@ -196,7 +198,12 @@ impl<'a> Recorder<'a> {
 
     /// Notes once that something has changed in an ignored folder whose files were not kept.
     fn add_unkept_folder(&mut self, folder: &Path) {
-        let is_noted = self.changes.list.last().is_some_and(|last| last.path == folder);
+        // One that ignores itself is not ignored, and an undo would bring it back empty.
+        self.changes
+            .list
+            .pop_if(|last| last.path == folder && last.role == Role::Task && !last.is_of_a_leaf());
+        let is_noted =
+            self.changes.list.last().is_some_and(|last| last.path == folder && last.role == Role::Ignored);
         if !is_noted && !folder.file_name().is_some_and(is_cache_folder) {
             self.changes.list.push(Change {
                 path: folder.into(),
@@ -246,6 +253,7 @@ impl<'a> Recorder<'a> {
             && old.iter().chain(&new).all(|file| file.size <= MAX_DIFFED_BYTES)
             && !(old.is_some() && change.before == Version::NotKept)
             && ![&change.before, &change.after].contains(&&Version::Unreadable)
+            && path.starts_with(&self.changes.subfolder)
             && !is_secret(path);
         let old_bytes = old.map(|file| start.pack.read(file)).transpose()?.flatten();
         self.changes.store_copy(&mut change, Side::Before, old_bytes.as_deref())?;

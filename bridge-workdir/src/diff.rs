@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::{
     Result,
-    changes::{Change, Changes, Side},
+    changes::{Change, Changes, Side, link_if_there},
     git::Git,
     patch::{self, DiffScope, LineCounts},
 };
@@ -36,11 +36,12 @@ pub fn page(git: &Git, folder: &Path, scope: DiffScope<'_>, offset: u64, room: u
     let mut patch = patch::kept(folder, scope);
     if offset == 0 || patch.is_none() {
         let changes = Changes::load(folder)?;
-        let is_within =
-            |change: &&Change| change.status().is_some() && Path::new(&change.path).starts_with(scope.path);
+        let is_within = |change: &&Change| {
+            change.status().is_some() && changes.relative(change.path.as_ref()).starts_with(scope.path)
+        };
         let (shown, unshown): (Vec<_>, Vec<_>) =
             changes.list.iter().filter(is_within).partition(|change| change.shown);
-        page.unshown = unshown.iter().map(|change| change.path.clone().into()).collect();
+        page.unshown = unshown.iter().map(|change| changes.relative(change.path.as_ref())).collect();
         if patch.is_none() && !shown.is_empty() {
             // Git is never given the path, which on one side may lead through a file or a link.
             let part = (scope.path != Path::new("")).then(|| changes.link_subset(&shown)).transpose()?;
@@ -73,7 +74,9 @@ impl Changes {
         let part = tempfile::tempdir_in(&self.folder)?;
         for side in Side::BOTH {
             let folder = part.path().join(side.folder());
-            changes.iter().try_for_each(|change| self.link_into(&folder, change, side))?;
+            changes.iter().try_for_each(|change| {
+                link_if_there(&self.copy_of(change, side), &folder.join(self.relative(change.path.as_ref())))
+            })?;
         }
         Ok(part)
     }

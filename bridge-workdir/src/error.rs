@@ -15,6 +15,9 @@ pub enum Error {
     /// Git's index at this path cannot be read, for this reason, so it is not known which files are ignored.
     #[error("git's index {} cannot be read: {}", .0.display(), .1)]
     Index(PathBuf, String),
+    /// The changes cannot be made a commit, for this reason.
+    #[error("{0}")]
+    CannotCommit(String),
     /// The task has no snapshot, or a damaged one.
     #[error("the task has no usable snapshot")]
     NoSnapshot,

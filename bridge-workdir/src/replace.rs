@@ -8,7 +8,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
+use cap_std::fs::{
+    Dir, FileTypeExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt,
+};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +64,7 @@ pub fn version_at(dir: &Dir, path: &Path) -> io::Result<Version> {
             kind if kind.is_file() => {
                 Version::File { mode, hash: tree::copy_hashing(handle::open(dir, path)?, io::sink())? }
             }
+            _ if is_whiteout(&found) => Version::Absent,
             _ => Version::Unreadable,
         })
     };
@@ -72,11 +75,18 @@ pub fn version_at(dir: &Dir, path: &Path) -> io::Result<Version> {
     })
 }
 
+/// The mark that an overlay leaves in a worktree for something that it has deleted.
+fn is_whiteout(found: &Metadata) -> bool {
+    found.file_type().is_char_device() && found.rdev() == 0
+}
+
 /// The outermost name above `path` that is there but is not a folder.
 pub fn blocking_parent<'a>(dir: &Dir, path: &'a Path) -> Option<&'a Path> {
     path.ancestors()
         .skip(1)
-        .filter(|above| dir.symlink_metadata(above).is_ok_and(|found| !found.is_dir()))
+        .filter(|above| {
+            dir.symlink_metadata(above).is_ok_and(|found| !found.is_dir() && !is_whiteout(&found))
+        })
         .last()
 }
 
@@ -215,6 +225,9 @@ fn write_drafts(dir: &Dir, steps: &[Step]) -> io::Result<()> {
 fn make_folder(dir: &Dir, path: &Path) -> io::Result<()> {
     let Some(parent) = path.parent().filter(|_| !dir.is_dir(path)) else { return Ok(()) };
     make_folder(dir, parent)?;
+    if dir.symlink_metadata(path).is_ok_and(|found| is_whiteout(&found)) {
+        dir.remove_file(path)?;
+    }
     dir.create_dir(path)?;
     attributes::inherit_owner(dir, path, None)
 }

@@ -29,10 +29,12 @@ pub struct Repo {
     pub common_dir: PathBuf,
 }
 
-/// The settings that decide what is ignored.
+/// The settings that the bridge goes by.
 pub struct Config {
     pub excludes_file: Option<PathBuf>,
     pub ignores_case: bool,
+    /// Whether git knows whose commits it makes.
+    pub has_identity: bool,
 }
 
 /// A small file's bytes. An agent may have put a pipe in its place, which must not block.
@@ -105,7 +107,8 @@ impl Repo {
             None => gix_path::env::xdg_config("ignore", &mut gix_path::env::var),
         };
         let ignores_case = files.iter().find_map(|file| file.boolean("core.ignoreCase").ok().flatten());
-        Config { excludes_file, ignores_case: ignores_case.unwrap_or(false) }
+        let has_identity = files.iter().any(|file| file.string("user.email").is_some());
+        Config { has_identity, excludes_file, ignores_case: ignores_case.unwrap_or(false) }
     }
 
     /// `config` or `config.worktree`. Its includes are not followed, since an agent can write it.

@@ -35,7 +35,7 @@ struct Rollback {
 /// Returns whether anything went to the empty folder `saved`.
 pub fn replace(
     path: &Path,
-    receipt: &Path,
+    receipt: Option<&Path>,
     folder: &Path,
     dir: &Dir,
     steps: Vec<Step>,
@@ -49,8 +49,8 @@ pub fn replace(
     stored::save(path, &rollback)?;
     [path, rollbacks].into_iter().try_for_each(|it| fs::File::open(it)?.sync_all())?;
 
-    let done =
-        replace::perform(dir, &rollback.steps, &rollback.read_only).and_then(|()| fs::rename(path, receipt));
+    let done = replace::perform(dir, &rollback.steps, &rollback.read_only)
+        .and_then(|()| receipt.map_or_else(|| fs::remove_file(path), |receipt| fs::rename(path, receipt)));
     if let Err(error) = done {
         // If this fails too, the rollback file stays for the next try.
         let _ = take_back(path);

@@ -1,8 +1,8 @@
 //! Recorded changes, as a task's result lists them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use bridge_core::files::FileStatus;
+use bridge_core::files::{Commit, FileStatus};
 
 use crate::{
     changes::{Change, Changes, Role},
@@ -19,6 +19,8 @@ pub struct Summary {
     pub ignored: Vec<PathBuf>,
     /// The files that someone else changed.
     pub others: Vec<PathBuf>,
+    /// The commits that the task made, oldest first.
+    pub commits: Vec<Commit>,
 }
 
 /// A file that a task changed.
@@ -41,7 +43,7 @@ impl Changes {
             [&change.before, &change.after].iter().any(|it| matches!(it, Version::Folder { .. }))
         };
         for change in &self.list {
-            let path = Path::new(&change.path);
+            let path = &*self.relative(change.path.as_ref());
             if let Some(status) = change.status() {
                 let [added, removed] = counts.remove(path).unwrap_or_default();
                 summary.files.push(FileChange { path: path.into(), status, added, removed });

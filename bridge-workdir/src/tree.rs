@@ -103,6 +103,43 @@ impl Tree {
         self.nodes.get(self.nodes.binary_search_by(|node| (*node.name).cmp(name)).ok()?)
     }
 
+    pub fn with(&self, nodes: Vec<Node>) -> Self {
+        Self { is_repo: self.is_repo, unlisted: self.unlisted, nodes }
+    }
+
+    pub fn folder(&self, path: &Path) -> Option<&Self> {
+        path.iter().try_fold(self, |tree, name| tree.get(name)?.tree())
+    }
+
+    pub fn folder_mut(&mut self, path: &Path) -> Option<&mut Self> {
+        path.iter().try_fold(self, |tree, name| {
+            match &mut tree.nodes.iter_mut().find(|node| node.name == name)?.content {
+                Content::Folder(tree) => Some(&mut **tree),
+                _ => None,
+            }
+        })
+    }
+
+    /// Differs between any two trees whose files differ, of those that git does not ignore.
+    pub fn fingerprint(&self) -> Hash {
+        let mut hasher = blake3::Hasher::new();
+        for node in self.nodes.iter().filter(|node| !node.ignored) {
+            let content = match &node.content {
+                Content::File(File { hash: Some(hash), .. }) => {
+                    blake3::keyed_hash(hash.as_bytes(), &node.mode.to_le_bytes())
+                }
+                Content::Link(target) => blake3::hash(target.as_encoded_bytes()),
+                Content::Folder(tree) => tree.fingerprint(),
+                Content::File(_) | Content::Unreadable => continue,
+            };
+            // Git knows no empty folders, and build tools make them all the time.
+            if node.tree().is_none() || content != blake3::hash(&[]) {
+                hasher.update(node.name.as_encoded_bytes()).update(&[0]).update(content.as_bytes());
+            }
+        }
+        hasher.finalize()
+    }
+
     pub fn remove(&mut self, path: &Path) {
         let mut names = path.iter();
         let found = names.next().map(|name| self.nodes.binary_search_by(|node| (*node.name).cmp(name)));
@@ -132,6 +169,10 @@ impl Tree {
 }
 
 impl Node {
+    pub fn with(&self, content: Content) -> Self {
+        Self { name: self.name.clone(), mode: self.mode, ignored: self.ignored, content }
+    }
+
     pub fn tree(&self) -> Option<&Tree> {
         if let Content::Folder(tree) = &self.content { Some(tree) } else { None }
     }

@@ -1,143 +1,158 @@
-//! A private copy of a folder, in which the agent's own git works.
-//!
-//! A linked `git worktree` would keep its index outside the folder, where a confined agent cannot write. So
-//! the copy gets a git directory of its own that borrows the source's objects.
+//! A task's private copy of its repository: making it, keeping up with the project, and giving it up.
 
 use std::{
-    collections::HashSet,
-    ffi::OsStr,
-    fs, io,
-    os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
+    ffi::OsString,
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
 };
 
-use cap_std::fs::Dir;
-use rayon::prelude::*;
+use bridge_core::files::Worktree as View;
 
 use crate::{
-    Result,
-    baseline::Pack,
-    git::{self, Git},
-    handle,
-    repo::{Repo, read_text},
-    tree::{Content, Node, Tree},
+    Conflict, Error, OnConflict, Result, Update,
+    baseline::{self, Snapshot},
+    commits, copy,
+    git_copy::GitCopy,
+    handle::open_folder,
+    places::{Places, TOP},
+    scan::{Folder, Purpose, scan},
+    spares::Spares,
+    stored, update,
 };
 
-/// What a git directory needs for `status`, `log`, `add` and `commit`. Hooks are left behind.
-const SHARED_PARTS: [&str; 6] = ["config", "info", "packed-refs", "refs", "reftable", "shallow"];
-const ALTERNATES: &str = "info/alternates";
+/// In a task's record: the shared paths and the borrowed stores of its [`View`].
+pub const VIEW: &str = "view";
+/// In a task's record: the fingerprint of the project that its changes are measured from.
+pub const BASE: &str = "base";
+/// In a task's record: a link to the project. A sandbox puts a folder of its own in the place of the link's.
+const ORIGINAL: &str = "borrowed/project";
+const LARGE_FILES: &str = ".git/lfs/objects";
 
-/// Writes the files of a snapshot of `source` into the empty folder `copy`.
-pub fn fill(copy: &Path, path: &Path, tree: &Tree, pack: &Pack, source: &Dir) -> Result<()> {
-    tree.nodes
-        .par_iter()
-        .filter(|node| !(node.ignored && bridge_core::files::is_dependency_folder(&node.name)))
-        .try_for_each(|Node { name, mode, content, .. }| {
-            let (path, target) = (path.join(name), copy.join(path).join(name));
-            match content {
-                Content::Link(destination) => return Ok(symlink(destination, &target)?),
-                Content::Folder(tree) => fs::create_dir(&target)
-                    .map_err(Into::into)
-                    .and_then(|()| fill(copy, &path, tree, pack, source))?,
-                Content::File(file) if file.hash.is_some() => match pack.read(file)? {
-                    Some(bytes) => fs::write(&target, bytes)?,
-                    None => {
-                        _ = io::copy(&mut handle::open(source, &path)?, &mut fs::File::create_new(&target)?)?
-                    }
-                },
-                Content::File(_) | Content::Unreadable => return Ok(()),
-            }
-            Ok(fs::set_permissions(&target, fs::Permissions::from_mode(*mode))?)
+/// A task's worktree. Every call blocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Worktree<'a>(pub(crate) &'a Places);
+
+impl Worktree<'_> {
+    /// Where the task's folder is in it.
+    pub fn path(self) -> PathBuf {
+        self.0.copy().iter().chain(&self.0.subfolder()).collect()
+    }
+
+    /// The folder that it is a copy of.
+    pub fn project(self) -> PathBuf {
+        self.0.top()
+    }
+
+    /// What a sandbox needs to show it in the project's place. Version 0.1.0 made worktrees without.
+    pub fn view(self) -> Option<View> {
+        let (shared, stores) =
+            stored::load::<(Vec<OsString>, Vec<OsString>)>(&self.0.record.join(VIEW)).ok()?;
+        let stores = stores.into_iter().map(Into::into).collect();
+        Some(View {
+            project: self.0.top(),
+            copy: self.0.copy(),
+            shared,
+            original: self.0.record.join(ORIGINAL),
+            stores,
         })
-}
-
-/// The copy of a repository gets its history and index. That of any other folder gets one commit.
-pub fn add_git(git: &Git, copy: &Path, source: &Path) -> Result<()> {
-    let git_dir = copy.join(".git");
-    let configure = |args: &[&str]| {
-        let mut config =
-            git.command(copy, [OsStr::new("config"), "--file".as_ref(), git_dir.join("config").as_ref()])?;
-        // Git exits with 5 when it is told to unset a key that is not set.
-        git::run(config.args(args), 0..=5).map(drop)
-    };
-    let identify = || {
-        // Only files are applied, never commits, so it does not matter whose they are.
-        configure(&["--replace-all", "user.name", "Harness"])?;
-        configure(&["--replace-all", "user.email", "harness@localhost"])?;
-        configure(&["--replace-all", "commit.gpgSign", "false"])
-    };
-    let Some(repo) = Repo::at(source) else {
-        let run = |args: &[&str]| {
-            git::run(git.command(copy, args)?.env("GIT_DIR", &git_dir).env("GIT_WORK_TREE", copy), 0..=0)
-        };
-        run(&["init", "--quiet", "--template=", "--initial-branch=main"])?;
-        identify()?;
-        run(&["add", "--all"])?;
-        let commit = [
-            "-c",
-            "gc.auto=0",
-            "-c",
-            "maintenance.auto=false",
-            "commit",
-            "--quiet",
-            "--allow-empty",
-            "--message=The folder as it was",
-        ];
-        return run(&commit).map(drop);
-    };
-
-    ["objects/info", "refs"].into_iter().try_for_each(|name| fs::create_dir_all(git_dir.join(name)))?;
-    SHARED_PARTS
-        .into_iter()
-        .try_for_each(|name| copy_plain(&repo.common_dir.join(name), &git_dir.join(name)))?;
-    for part in fs::read_dir(&repo.git_dir)?.flatten() {
-        if part
-            .file_name()
-            .to_str()
-            .is_some_and(|name| matches!(name, "HEAD" | "index") || name.starts_with("sharedindex."))
-        {
-            copy_plain(&part.path(), &git_dir.join(part.file_name()))?;
-        }
     }
-    share_objects(&repo.common_dir.join("objects"), &git_dir.join("objects"))?;
-    configure(&["--unset-all", "core.worktree"])?;
-    configure(&["--replace-all", "core.bare", "false"])?;
-    identify()
-}
 
-/// Lets `to` have the objects of `from`, and those that `from` borrows in turn.
-fn share_objects(from: &Path, to: &Path) -> io::Result<()> {
-    let (mut waiting, mut seen, mut borrowed) = (vec![from.canonicalize()?], HashSet::new(), Vec::new());
-    while let Some(store) = waiting.pop() {
-        if !seen.insert(store.clone()) {
-            continue;
+    /// Whether a file of the project that git does not ignore has changed since the worktree was made or updated.
+    pub fn is_behind(self) -> Result<bool> {
+        let base = match stored::load(&self.0.record.join(BASE)) {
+            // Version 0.1.0 stored none.
+            Err(Error::NoSnapshot) => {
+                baseline::linked(&self.0.record).ok().map(|start| start.root.fingerprint())
+            }
+            stored => Some(stored?),
+        };
+        let (top, dir) = (&self.0.top(), &open_folder(&self.0.top())?);
+        let now = baseline::look(&self.0.caches, Folder { dir, path: top, source: top })?.fingerprint();
+        Ok(base.is_some_and(|base| base != now))
+    }
+
+    /// Brings in what has changed in the project, and from then on measures the task's changes from there. No process
+    /// may be using the worktree.
+    pub fn update(self, on_conflict: OnConflict) -> Result<Update> {
+        update::update(self.0, on_conflict)
+    }
+
+    /// The conflicts that an update has left, and that nobody has resolved yet.
+    pub fn unresolved(self) -> Result<Vec<Conflict>> {
+        update::unresolved(self.0)
+    }
+
+    /// Gives the present time to each file whose time differs from the project's. The project's build output shows in
+    /// the worktree, and if it is newer than such a file, a build tool would take it for that file's.
+    pub fn outdate_builds(self) -> Result<()> {
+        if self.view().is_none_or(|view| view.shared.is_empty()) {
+            return Ok(());
         }
-        let alternates = read_text(&store.join(ALTERNATES)).unwrap_or_default();
-        waiting.extend(alternates.lines().filter_map(|alternate| store.join(alternate).canonicalize().ok()));
-        if !store.starts_with("/tmp") {
-            borrowed.extend([store.as_os_str().as_encoded_bytes(), b"\n"].concat());
-            continue;
-        }
-        // The sandbox has a /tmp of its own, so nothing can be borrowed from there.
-        for part in fs::read_dir(&store)?.flatten().map(|part| part.file_name()) {
-            if part == "pack" || part.len() == 2 {
-                copy_plain(&store.join(&part), &to.join(&part))?;
+        let (top, copy, start) = (&self.0.top(), &self.0.copy(), baseline::linked(&self.0.record)?);
+        let project =
+            baseline::look(&self.0.caches, Folder { dir: &open_folder(top)?, path: top, source: top })?;
+        let dir = &open_folder(copy)?;
+        let now = scan(Folder { dir, path: copy, source: top }, &start.root, Purpose::Compare { since: 0 })?;
+        for (path, node) in now.walk().filter(|(_, node)| !node.ignored) {
+            let twin = || project.folder(path.parent()?)?.get(&node.name)?.file();
+            if node.file().is_some_and(|file| {
+                twin().is_none_or(|twin| (twin.stamp.modified, twin.hash) != (file.stamp.modified, file.hash))
+            }) {
+                // One that cannot be opened is of no use to a build either.
+                let _ = crate::handle::open(dir, &path)
+                    .and_then(|file| file.into_std().set_modified(std::time::SystemTime::now()));
             }
         }
+        Ok(())
     }
-    fs::write(to.join(ALTERNATES), borrowed)
-}
 
-/// Copies regular files and folders that are not there yet, and passes over all else.
-fn copy_plain(from: &Path, to: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(from) {
-        Ok(found) if found.is_file() && !to.exists() => fs::copy(from, to).map(drop),
-        Ok(found) if found.is_dir() => {
-            fs::create_dir_all(to)?;
-            fs::read_dir(from)?
-                .flatten()
-                .try_for_each(|entry| copy_plain(&entry.path(), &to.join(entry.file_name())))
+    /// Whether git has stored anything new in it, such as a commit or a stash. No list of files shows that.
+    pub fn has_commits(self) -> bool {
+        !commits::git_dirs_with_work(&self.0.record, &self.0.copy()).is_empty()
+    }
+
+    /// Copies `top`, taking from `earlier` the folders that other tasks are changing.
+    pub(crate) fn make(self, top: &Path, earlier: &[(PathBuf, Snapshot)]) -> Result<()> {
+        let Places { record, caches, trash, git, .. } = self.0;
+        stored::save(&record.join(TOP), &top.as_os_str())?;
+        let (source, copy, original) = (&open_folder(top)?, &self.0.copy(), &record.join(ORIGINAL));
+        fs::create_dir_all(&self.0.worktree_parent)?;
+        let (spares, folder) =
+            (Spares::of(caches, top, trash), Folder { dir: source, path: top, source: top });
+        let snapshot = baseline::take_for_copy(caches, folder, earlier, record)?;
+        let present = spares.take(copy).unwrap_or_default();
+        fs::create_dir_all(copy)?;
+        let (tree, base) = rayon::join(
+            || copy::make(copy, &present, &snapshot, source, trash),
+            || snapshot.root.fingerprint(),
+        );
+        let tree = tree?;
+
+        fs::create_dir_all(original.parent().unwrap_or(record))?;
+        let _ = fs::remove_file(original);
+        symlink(top, original)?;
+        let stores = GitCopy { git, source: top, copy, original }.make(&tree)?;
+        let mut shared = copy::shared(&snapshot.root);
+        shared.extend(top.join(LARGE_FILES).is_dir().then(|| LARGE_FILES.into()));
+        // The task's own folder may be an ignored one.
+        if !self.path().exists() {
+            fs::create_dir_all(self.path())?;
         }
-        _ => Ok(()),
+        let names = |paths: Vec<PathBuf>| paths.into_iter().map(PathBuf::into_os_string).collect::<Vec<_>>();
+        stored::save(&record.join(VIEW), &(names(shared), names(stores)))?;
+        stored::save(&record.join(BASE), &base)?;
+        commits::note_start(record, copy, &tree)?;
+        baseline::save(record, &tree)?;
+        spares.replenish(record);
+        Ok(())
+    }
+
+    /// The snapshot must still be in the record.
+    pub(crate) fn give_back(self) {
+        let Places { record, caches, trash, .. } = self.0;
+        if record.join(VIEW).exists() {
+            Spares::of(caches, &self.0.top(), trash).give_back(&self.0.copy(), record);
+        }
     }
 }

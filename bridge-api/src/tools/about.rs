@@ -45,8 +45,19 @@ pub struct ServerStatus {
     pub agents_live: usize,
     /// Tasks that have not ended.
     pub queue_active: usize,
+    /// The worktrees of ended tasks, if there are any. They stay until they are applied or discarded.
+    pub unapplied_worktrees: Option<UnappliedWorktrees>,
     pub sandbox_policy: SandboxPolicy,
     pub harness: HarnessStatus,
+}
+
+/// How many worktrees wait for an apply or a discard, and which has waited longest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnappliedWorktrees {
+    pub count: usize,
+    pub oldest: bridge_core::TaskId,
+    pub oldest_hours: u64,
 }
 
 /// The default tier, and how requests to leave it are handled.

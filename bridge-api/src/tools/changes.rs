@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::Failure;
+use crate::{Check, Conflict, Failure};
 
-/// Asks for a finished task's diff.
+/// Asks for a task's diff.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskDiff {
@@ -56,6 +56,23 @@ pub struct TaskApply {
     /// Even if its checks have not passed.
     #[serde(default)]
     pub force: bool,
+    /// Default files. commit also commits them. branch only makes a branch, with the agent's commits.
+    #[serde(rename = "as")]
+    pub form: Option<ApplyAs>,
+    /// Of the commit.
+    pub message: Option<String>,
+    pub branch: Option<String>,
+}
+
+/// The form in which changes land.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline, description = "")]
+pub enum ApplyAs {
+    #[default]
+    Files,
+    Commit,
+    Branch,
 }
 
 /// Takes a task's changes back, or discards its worktree.
@@ -76,6 +93,16 @@ pub struct ChangeReply {
     /// The first paths that stand in the way. If there is one, nothing was changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts: Vec<Conflict>,
+    /// The checks on the merged result, if they had to run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+    /// The commit that has the changes.
+    pub commit: Option<String>,
+    /// The branch that was made.
+    pub branch: Option<String>,
+    /// The lock files that changed, after which the project's dependencies may need to be installed again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lock_files_changed: Vec<String>,
     /// Whether a worktree was given up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub discarded: bool,
@@ -89,11 +116,4 @@ pub struct ChangeReply {
     /// Where the worktree's `.git` now is, if the agent stored anything in it.
     pub commits_saved_to: Option<PathBuf>,
     pub note: Option<String>,
-}
-
-/// A path that stands in the way of an apply or an undo.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Conflict {
-    pub path: String,
-    pub why: String,
 }

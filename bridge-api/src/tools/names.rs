@@ -30,6 +30,7 @@ tools! {
     "task_result": tasks::TaskResult => tasks::TaskReply,
     "task_wait": tasks::TaskWait => tasks::WaitReply,
     "task_list": tasks::TaskList => tasks::TaskPage,
+    "task_retry": tasks::TaskRetry => tasks::TaskReply,
     "task_cancel": tasks::TaskCancel => tasks::CancelReply,
     "task_steer": tasks::TaskSteer => tasks::SteerReply,
     "task_diff": changes::TaskDiff => changes::DiffPage,

@@ -10,7 +10,8 @@ use serde_with::skip_serializing_none;
 
 use super::page::{Page, Paging};
 use crate::{
-    Failure, LocalTime, OnApproval, Pending, Progress, Refused, Report, Status, Task, TaskRequest, Until,
+    ChangeState, Failure, LocalTime, OnApproval, Pending, Progress, Refused, Report, Status, Task,
+    TaskRequest, Until,
 };
 
 /// The longest that one call blocks.
@@ -146,6 +147,7 @@ pub struct TaskSummary {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks_changed: Vec<String>,
     pub progress: Option<Progress>,
+    pub change_state: Option<ChangeState>,
     pub worktree: Option<PathBuf>,
     /// How many files it changed.
     pub files: Option<usize>,
@@ -182,9 +184,21 @@ pub struct TaskRow {
     pub title: String,
     pub cwd: PathBuf,
     pub session_id: Option<SessionId>,
+    pub change_state: Option<ChangeState>,
     pub created_at: LocalTime,
     /// The start of its failure's message.
     pub error: Option<String>,
+}
+
+/// Runs an ended task again.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskRetry {
+    pub task_id: TaskId,
+    /// More words for the agent.
+    pub message: Option<String>,
+    /// Default 0.
+    pub wait_ms: Option<u64>,
 }
 
 /// Stops a task.

@@ -14,6 +14,7 @@ mod false_done;
 mod files;
 mod hermes;
 mod hung_mount;
+mod landing;
 mod limits;
 mod lost_work;
 mod mcp;

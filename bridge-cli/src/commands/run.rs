@@ -3,7 +3,7 @@
 use std::{num::NonZeroU64, path::PathBuf, time::Duration};
 
 use bridge_api::{
-    Failure, Isolation, OnApproval, Status, TaskRequest,
+    Failure, Isolation, Land, OnApproval, Status, TaskRequest,
     tools::{FlatTaskReply, MAX_WAIT, StatusGet, Submission, TaskCancel, TaskInbox, TaskReply},
 };
 use bridge_core::harness::HarnessState;
@@ -76,12 +76,18 @@ pub struct Args {
     /// A shell command that must pass afterwards, in the task's sandbox; can be repeated
     #[arg(long = "check", value_name = "CMD")]
     checks: Vec<String>,
-    /// How often failed checks go back to the agent [default: 0]
-    #[arg(long, value_name = "N", requires = "checks")]
+    /// How often failed checks and conflicts go back to the agent [default: 0]
+    #[arg(long, value_name = "N")]
     max_repairs: Option<u8>,
     /// Work in a private copy of the folder, to be applied or discarded later
     #[arg(long)]
     worktree: bool,
+    /// Apply that copy once the task is done, merging and repairing as needed
+    #[arg(long, requires = "worktree")]
+    land: bool,
+    /// A shell command to run in the sandbox before the agent starts; can be repeated
+    #[arg(long, value_name = "CMD")]
+    setup: Vec<String>,
     /// Start once this task is done; can be repeated
     #[arg(long, value_name = "ID")]
     after: Vec<String>,
@@ -108,6 +114,8 @@ impl Args {
             checks: Some(self.checks).filter(|checks| !checks.is_empty()),
             max_repairs: self.max_repairs,
             isolation: self.worktree.then_some(Isolation::Worktree),
+            land: self.land.then_some(Land::Auto),
+            setup: self.setup,
             after: self.after.into_iter().map(Into::into).collect(),
             idempotency_key: self.idempotency_key,
             timeout_ms: self.timeout_ms,

@@ -6,6 +6,7 @@ use bridge_api::tools::{ServerStatus, StatusGet};
 use serde::Serialize;
 use serde_json::json;
 
+use super::task_text;
 use crate::{
     client::Client,
     exit::CommandResult,
@@ -60,5 +61,6 @@ fn describe(RunningServer { status, pid, url, .. }: &RunningServer) -> String {
         ("preset", plain(&status.preset)),
         ("sandbox", plain(&status.sandbox_policy.default_mode)),
         ("load", format!("{} unfinished tasks, {} agents", status.queue_active, status.agents_live)),
+        ("worktrees", status.unapplied_worktrees.as_ref().map(task_text::unapplied).unwrap_or_default()),
     ])
 }

@@ -1,6 +1,6 @@
 //! A task as people read it.
 
-use bridge_api::{ChangedFile, Check, Progress, Report, Status, Task};
+use bridge_api::{ChangedFile, Check, Progress, Report, Status, Task, tools::UnappliedWorktrees};
 use serde_json::json;
 
 use super::pending_text;
@@ -15,6 +15,7 @@ pub fn describe(task: &Task) -> String {
     fields.extend(task.failure.as_ref().map(|failure| ("error", failure.error.clone())));
     fields.push(("progress", progress(task)));
     fields.extend(task.result.iter().flat_map(result_fields));
+    fields.push(("state", plain(&task.change_state)));
     fields.push(("worktree", plain(&task.worktree)));
     if let Some(report) = &task.result {
         let stats = &report.stats;
@@ -36,7 +37,7 @@ pub fn describe(task: &Task) -> String {
     layout::paragraphs(parts)
 }
 
-fn result_fields(report: &Report) -> [(&'static str, String); 13] {
+fn result_fields(report: &Report) -> [(&'static str, String); 15] {
     let summary = &report.agent_summary;
     [
         ("refused", lines(&report.refused, |it| format!("{}: {}", it.what, it.why))),
@@ -49,6 +50,8 @@ fn result_fields(report: &Report) -> [(&'static str, String); 13] {
         ("verification", summary.verification.clone()),
         ("leftovers", summary.leftovers.clone()),
         ("files", files(report)),
+        ("commits", lines(&report.commits, |it| format!("{} {}", it.id, it.subject))),
+        ("conflicts", lines(&report.conflicts, |it| format!("{}: {}", it.path, it.why))),
         ("checks", lines(&report.checks, check_line)),
         ("repairs", if report.repairs > 0 { report.repairs.to_string() } else { String::new() }),
         ("background", lines(&report.background, |it| format!("{} {}", it.command, plain(&it.url)))),
@@ -71,8 +74,7 @@ fn next_commands(task: &Task) -> Option<String> {
     if task.status.is_final() && task.worktree.is_some() {
         let arguments = json!({"taskId": id});
         return Some(format!(
-            "Ignored files were absent from the worktree.\n\
-             To apply:   hermes-dsh-bridge call task_apply '{arguments}'\n\
+            "To apply:   hermes-dsh-bridge call task_apply '{arguments}'\n\
              To discard: hermes-dsh-bridge call task_undo '{arguments}'"
         ));
     }
@@ -107,6 +109,11 @@ fn check_line(check: &Check) -> String {
         Some(code) => format!("failed with exit code {code}: {}", check.command),
         None => format!("timed out: {}", check.command),
     }
+}
+
+/// One line on the worktrees that wait.
+pub fn unapplied(UnappliedWorktrees { count, oldest, oldest_hours }: &UnappliedWorktrees) -> String {
+    format!("{count} neither applied nor discarded; that of {oldest} for {oldest_hours} hours")
 }
 
 /// One line on what an unfinished task is doing.

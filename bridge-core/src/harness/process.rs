@@ -69,7 +69,7 @@ pub enum HarnessMode {
 }
 
 /// What a sandbox must know of the Harness whose agents work in it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AgentNeeds {
     /// What Harness runs and reads for every agent: its runtime, and the user's skills and instructions.
     pub files: Vec<PathBuf>,

@@ -64,6 +64,7 @@ async fn status_get(bridge: Arc<Bridge>, _: StatusGet) -> Result<ServerStatus, F
         providers,
         agents_live: load.agents_live,
         queue_active: load.queue_active,
+        unapplied_worktrees: bridge.tasks.reader.unapplied_worktrees().await?,
         sandbox_policy: SandboxPolicy {
             default_mode: settings.default_sandbox,
             bridge: settings.approvals,

@@ -6,7 +6,7 @@ use bridge_api::{
     ErrorCode, Failure, Status, Task, TaskRequest,
     tools::{
         AgentRun, CancelReply, FlatTaskReply, Page, SteerReply, Submission, TaskCancel, TaskInbox, TaskList,
-        TaskPage, TaskReply, TaskResult, TaskRow, TaskSteer, TaskSummary, TaskWait, WaitReply,
+        TaskPage, TaskReply, TaskResult, TaskRetry, TaskRow, TaskSteer, TaskSummary, TaskWait, WaitReply,
     },
 };
 use bridge_core::text;
@@ -38,9 +38,10 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
         Tool::new(
             Acts,
             task_inbox,
-            "Like agent_run, but returns the taskId at once. For long work, or several tasks before one \
-             task_wait. Tasks survive restarts.",
-        ),
+            "Like agent_run, with the same arguments, but returns the taskId at once. For long work, or several \
+             tasks before one task_wait. Tasks survive restarts.",
+        )
+        .without_argument_descriptions(),
         Tool::new(
             Reads,
             task_result,
@@ -52,6 +53,12 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
             Acts,
             task_cancel,
             "Stops a task and all that it started, or what an ended one left running. Its changes, session and partial result stay.",
+        ),
+        Tool::new(
+            Acts,
+            task_retry,
+            "Runs an ended task again, with the plan that failed with it. For conflicts and failed checks: its worktree \
+             first gets the project's newer state.",
         ),
         Tool::new(Acts, task_steer, "Gives a running task a message, which it sees at its next step."),
     ]
@@ -126,6 +133,7 @@ fn task_summary(task: Task) -> TaskSummary {
         refused: report.map(|report| report.refused.clone()).unwrap_or_default(),
         checks_changed: report.map(|report| report.checks_changed.clone()).unwrap_or_default(),
         progress: task.progress,
+        change_state: task.change_state,
         worktree: task.worktree,
         files: report.and_then(|report| Some(report.files.as_ref()?.len() + report.omitted_files)),
         summary: report.map(|report| text::cut(report.summary(), SUMMARY_SIZE).into()),
@@ -149,6 +157,7 @@ fn task_row(task: Task) -> TaskRow {
         title: task.title,
         cwd: task.cwd,
         session_id: task.session_id,
+        change_state: task.change_state,
         created_at: task.created_at,
         error: task.failure.map(|failure| text::cut(&failure.error, SUMMARY_SIZE).into()),
     }
@@ -177,6 +186,14 @@ async fn task_cancel(
             Failure::new(ErrorCode::AlreadyFinished, "nothing to cancel", &task_id, why, fix)
         }),
     })
+}
+
+async fn task_retry(
+    bridge: Arc<Bridge>,
+    TaskRetry { task_id, message, wait_ms }: TaskRetry,
+) -> Result<TaskReply, Failure> {
+    bridge.tasks.retrier.retry(&task_id, message).await?;
+    waiting::for_task(&bridge, task_id, Wait::default(), waiting::limit(wait_ms, Duration::ZERO)).await
 }
 
 async fn task_steer(bridge: Arc<Bridge>, request: TaskSteer) -> Result<SteerReply, Failure> {

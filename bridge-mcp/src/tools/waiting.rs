@@ -50,9 +50,8 @@ fn next_call(task: &Task) -> Option<&str> {
         }
         (Status::NeedsInput, _) => Some("approval_respond or question_respond, with waitMs"),
         (Status::Queued | Status::Running, _) => Some("task_result, with waitMs"),
-        _ if task.worktree.is_some() => {
-            Some("task_apply or task_undo. Ignored files were absent from the worktree.")
-        }
+        (Status::Done, _) if task.worktree.is_some() => Some("task_apply or task_undo"),
+        _ if task.worktree.is_some() => Some("task_retry or task_undo"),
         _ => None,
     }
 }

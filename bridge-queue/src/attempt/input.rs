@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::state::{Attempt, Connection, Expected, Listed, Phase};
 use crate::{
     record::Task,
-    step::{Evidence, Input, SessionView},
+    step::{Evidence, Input, Landing, SessionView},
     time::Now,
     turns::{self, RESUME_MARK, Turns},
 };
@@ -21,7 +21,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
     match input {
-        Input::FolderPrepared { changes, worktree } => {
+        Input::FolderPrepared { changes, worktree, frozen_copy } => {
+            task.frozen_copy = frozen_copy;
             task.changes = changes;
             task.worktree = worktree;
             attempt.phase = Phase::Opening;
@@ -53,6 +54,7 @@ pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
             attempt.connection.listed.jobs_at = Some(now.steady);
         }
         Input::CheckEnded(check) => attempt.checks.push(check),
+        Input::Landing(landing) => land(attempt, landing),
         Input::Inspected(evidence) => attempt.phase = Phase::Inspected(evidence),
         Input::Woke => {
             attempt.connection.seen_idle_at = now.steady;
@@ -64,12 +66,31 @@ pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
     }
 }
 
+fn land(attempt: &mut Attempt, landing: Landing) {
+    attempt.conflicts.clear();
+    attempt.phase = match landing {
+        Landing::Over => {
+            attempt.seen_to_end = true;
+            Phase::Inspecting
+        }
+        // The merge has ended the agent's background commands, which may start a turn, so its session is looked at again.
+        Landing::Merged => {
+            attempt.has_merged = true;
+            Phase::Following
+        }
+        Landing::Conflicts { conflicts, in_worktree } => {
+            attempt.conflicts = conflicts;
+            Phase::Conflicted { in_worktree }
+        }
+    };
+}
+
 /// Reads the session's events from the task's start, as if they had never been seen.
 fn refold(task: &Task, attempt: &mut Attempt, view: &SessionView, now: Now) {
     let SessionView { state, backlog, harness_pid } = view;
     attempt.checkpoint.harness_pid = *harness_pid;
     attempt.harness_failure = None;
-    attempt.turns = Turns::new(task.id.clone());
+    attempt.turns = Turns::new(task.request_prefix());
     for event in backlog {
         fold(task, attempt, event);
     }

@@ -5,7 +5,7 @@
 
 use std::{mem, time::Duration};
 
-use bridge_api::{Check, Elapsed};
+use bridge_api::Elapsed;
 use bridge_core::{HarnessError, SessionId, TurnEnd};
 
 use super::{
@@ -81,11 +81,19 @@ impl Decider<'_> {
             Phase::Recovering => self.recover(),
             Phase::Following => self.follow(),
             // A check says nothing about files that the agent is changing again.
-            Phase::Checking if must_stop || self.attempt.turns.is_working() => {
+            Phase::Checking | Phase::Landing if must_stop || self.attempt.turns.is_working() => {
                 self.attempt.checks.clear();
                 self.enter(Phase::Following)
             }
             Phase::Checking => self.check(),
+            Phase::Landing => {
+                Some(Step::Land { may_repair: self.may_repair(), until: self.attempt.deadline })
+            }
+            Phase::Conflicted { in_worktree: true } if !must_stop && self.may_repair() => {
+                let conflicts = mem::take(&mut self.attempt.conflicts);
+                Some(self.send(Message::Resolve(conflicts), REPAIR_MARK))
+            }
+            Phase::Conflicted { .. } => self.finish(),
             Phase::Inspecting | Phase::Inspected(_) => Some(Step::Inspect {
                 // Nothing may still write when the folder is compared, unless the task left it running on purpose.
                 stop_processes: must_stop,
@@ -194,7 +202,7 @@ impl Decider<'_> {
             return self.resume();
         }
         // If a repair turn has failed, the result keeps the checks that it was meant to mend.
-        if self.task.spec.checks.is_empty() || verdict::judge_turns(&self.attempt.turns).is_err() {
+        if verdict::judge_turns(&self.attempt.turns).is_err() {
             return self.finish();
         }
         self.attempt.checks.clear();
@@ -202,7 +210,7 @@ impl Decider<'_> {
     }
 
     fn check(&mut self) -> Option<Step> {
-        let Attempt { checks, turns, activity, deadline, .. } = &mut *self.attempt;
+        let Attempt { checks, activity, deadline, .. } = &mut *self.attempt;
         if let Some(command) = self.task.spec.checks.get(checks.len()) {
             if let Some(activity) =
                 activity.as_mut().filter(|activity| activity.tool.as_deref() != Some("check"))
@@ -212,12 +220,20 @@ impl Decider<'_> {
             }
             return Some(Step::RunCheck { command: command.clone(), until: *deadline });
         }
-        let may_repair = turns.sent(REPAIR_MARK) < self.task.spec.max_repairs && !turns.is_taken_over();
-        if may_repair && !checks.iter().all(Check::passed) {
-            let failed = checks.iter().filter(|check| !check.passed()).cloned().collect();
-            return Some(self.send(Message::Repair(failed), REPAIR_MARK));
+        let failed: Vec<_> = checks.iter().filter(|check| !check.passed()).cloned().collect();
+        if failed.is_empty() && self.task.spec.lands_itself && self.task.changes == Changes::InWorktree {
+            return self.enter(Phase::Landing);
+        }
+        if !failed.is_empty() && self.may_repair() {
+            let after_merge = mem::take(&mut self.attempt.has_merged);
+            return Some(self.send(Message::Repair { failed, after_merge }, REPAIR_MARK));
         }
         self.finish()
+    }
+
+    fn may_repair(&self) -> bool {
+        self.attempt.turns.sent(REPAIR_MARK) < self.task.spec.max_repairs
+            && !self.attempt.turns.is_taken_over()
     }
 
     /// Stops the turn, the sub-agents and the task's commands, over and over until the session is quiet.

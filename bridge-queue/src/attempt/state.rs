@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use bridge_api::{Activity, Check, ErrorCode, Failure};
+use bridge_api::{Activity, Check, Conflict, ErrorCode, Failure};
 use bridge_core::{SandboxMode, SessionId, harness::Job};
 
 use crate::{
@@ -26,6 +26,10 @@ pub struct Attempt {
     pub activity: Option<Activity>,
     /// The last run of the checks.
     pub checks: Vec<Check>,
+    /// Whether the project's newer state has been brought into its worktree since its agent last worked.
+    pub has_merged: bool,
+    /// What stood in the way of its last try to land.
+    pub conflicts: Vec<Conflict>,
     /// The session's background commands, as last listed.
     pub jobs: Vec<Job>,
     /// Whether the agent is known to have stopped.
@@ -63,6 +67,10 @@ pub enum Phase {
     Following,
     /// Its agent is quiet, and the checks run.
     Checking,
+    /// It is done, and its worktree is to be applied.
+    Landing,
+    /// Its worktree has conflicts with the project.
+    Conflicted { in_worktree: bool },
     /// Nothing more is to happen in its session.
     Inspecting,
     /// All is known.
@@ -146,11 +154,13 @@ impl Attempt {
                 Phase::Preparing
             },
             checkpoint,
-            turns: Turns::new(task.id.clone()),
+            turns: Turns::new(task.request_prefix()),
             picked_session: None,
             is_asking: false,
             activity: None,
             checks: Vec::new(),
+            has_merged: false,
+            conflicts: Vec::new(),
             jobs: Vec::new(),
             seen_to_end: false,
             harness_failure: None,

@@ -10,7 +10,7 @@ mod summary;
 use std::{collections::HashSet, mem, ops::Range};
 
 use bridge_api::AgentSummary;
-use bridge_core::{Digest, Event, EventKind, Figures, InboxItem, InboxQueue, Source, TaskId, TurnEnd};
+use bridge_core::{Digest, Event, EventKind, Figures, InboxItem, InboxQueue, Source, TurnEnd};
 
 pub use self::approvals::REFUSED_SIZE;
 use self::{approvals::Approvals, background::BackgroundWork};
@@ -24,7 +24,8 @@ pub const STEER_MARK: &str = ":steer";
 
 #[derive(Debug)]
 pub struct Turns {
-    task: TaskId,
+    /// How the request ids of the task's messages begin.
+    prefix: String,
     pub figures: Figures,
     pub digest: Digest,
     pub summary: AgentSummary,
@@ -75,9 +76,9 @@ struct Waiting {
 }
 
 impl Turns {
-    pub fn new(task: TaskId) -> Self {
+    pub fn new(prefix: String) -> Self {
         Self {
-            task,
+            prefix,
             figures: Figures::default(),
             digest: Digest::default(),
             summary: AgentSummary::default(),
@@ -112,7 +113,7 @@ impl Turns {
 
     /// The id for the task's next message.
     pub fn next_request_id(&self) -> String {
-        format!("{}:{}", self.task, self.arrived.len())
+        format!("{}{}", self.prefix, self.arrived.len())
     }
 
     /// How many of its messages have this mark.
@@ -146,7 +147,7 @@ impl Turns {
     }
 
     fn is_ours(&self, source: &Source) -> bool {
-        source.request_id.as_ref().is_some_and(|id| id.starts_with(self.task.as_str()))
+        source.request_id.as_ref().is_some_and(|id| id.starts_with(&self.prefix))
     }
 
     pub fn push(&mut self, event: &Event) {
@@ -296,7 +297,7 @@ pub mod tests {
     }
 
     fn fold(parts: impl IntoIterator<Item = Vec<EventKind>>) -> Turns {
-        let mut turns = Turns::new("task".into());
+        let mut turns = Turns::new("task:".into());
         parts.into_iter().flatten().for_each(|kind| turns.push(&Event { seq: 0, time: 0, kind }));
         turns
     }

@@ -40,6 +40,8 @@ fn no_task_is_lost_no_prompt_is_seen_twice_no_two_writers_share_a_folder_and_eve
         "done",
         "cancelled",
         "check-failed",
+        "merge-check-failed",
+        "conflicts",
         "budget-spent",
         "dependency-failed",
         "interrupted",
@@ -117,7 +119,7 @@ fn submit(world: &mut World) {
     let mut spec = Spec::new(FOLDERS[rng.usize(..FOLDERS.len())].into());
     spec.sandbox = TIERS[rng.usize(..TIERS.len())];
     match rng.u8(..6) {
-        0 => spec.isolated = true,
+        0 => (spec.isolated, spec.lands_itself) = (true, rng.bool()),
         1 | 2 if !world.sessions.is_empty() => {
             let session = &world.sessions[rng.usize(..world.sessions.len())];
             spec.named_session = Some(session.id.clone());

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use bridge_api::{Check, ErrorCode, Failure};
+use bridge_api::{Check, Conflict, ErrorCode, Failure};
 use bridge_core::{SessionId, TaskId};
 use bridge_queue::{
-    Binding, Changes, Effect, Evidence, Input, Message, Now, Queue, Record, SessionFuture, SessionView,
-    Settings, Step,
+    Binding, Changes, Effect, Evidence, Input, Landing, Message, Now, Queue, Record, SessionFuture,
+    SessionView, Settings, Step,
 };
 use fastrand::Rng;
 
@@ -185,8 +185,19 @@ impl World {
             Step::PrepareFolder => {
                 let is_isolated = self.queue.task(id)?.spec.isolated;
                 let worktree = is_isolated.then(|| Path::new(WORKTREES).join(id.as_str()));
-                let changes = if is_isolated { Changes::InWorktree } else { Changes::InPlace };
-                Some(Input::FolderPrepared { changes, worktree })
+                let is_frozen = !is_isolated && !self.queue.writers_beside(id).is_empty();
+                let frozen_copy = is_frozen.then(|| Path::new(WORKTREES).join(id.as_str()));
+                let in_place = if is_frozen { Changes::Unchanged } else { Changes::InPlace };
+                let changes = if is_isolated { Changes::InWorktree } else { in_place };
+                Some(Input::FolderPrepared { changes, worktree, frozen_copy })
+            }
+            Step::Land { may_repair, .. } => {
+                let conflicts = vec![Conflict { path: String::new(), why: String::new(), hunks: None }];
+                Some(Input::Landing(match self.rng.u8(..4) {
+                    0 => Landing::Merged,
+                    1 => Landing::Conflicts { conflicts, in_worktree: may_repair },
+                    _ => Landing::Over,
+                }))
             }
             Step::Save => {
                 self.save(self.queue.record(id));

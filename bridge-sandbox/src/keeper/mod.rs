@@ -10,12 +10,13 @@ mod proxy;
 mod scratch;
 mod tier;
 mod tunnel;
+mod worktree_view;
 mod writers;
 
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::{
         fd::AsFd,
         unix::{fs::MetadataExt, net::UnixListener},
@@ -29,7 +30,9 @@ use bridge_core::SandboxMode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use self::{calls::Calls, ledger::Ledger, previews::Previews, tier::Tier, writers::WriterWatch};
+use self::{
+    calls::Calls, ledger::Ledger, previews::Previews, tier::Tier, worktree_view::Mask, writers::WriterWatch,
+};
 use crate::{
     channel::Channel,
     error::{Error, Result},
@@ -49,6 +52,7 @@ struct Keeper {
     ledger: Arc<Ledger>,
     calls: Calls,
     writers: WriterWatch,
+    mask: Option<Mask>,
     tiers: Mutex<BTreeMap<SandboxMode, Arc<Tier>>>,
     previews: Previews,
     /// The keeper stays until then, even if no task holds it and nothing runs.
@@ -61,6 +65,23 @@ pub fn run(layout: Layout) -> Result<()> {
     let _ = rustix::process::setsid();
     let policy: Policy = layout::read_json(&layout.policy())?;
     let Some(_lock) = lock(&layout)? else { return Ok(()) };
+    let Some(worktree) = &policy.worktree else { return keep(layout, policy, close_errors) };
+    let keeper = worktree_view::start_keeper(&layout, &policy, worktree)?;
+    close_errors()?;
+    Ok(worktree_view::follow(keeper)?)
+}
+
+/// Writes an empty line to its standard error once it listens.
+pub fn run_in_view(layout: Layout) -> Result<()> {
+    let policy = layout::read_json(&layout.policy())?;
+    keep(layout, policy, || io::stderr().write_all(b"\n").and_then(|()| close_errors()))
+}
+
+fn close_errors() -> io::Result<()> {
+    Ok(rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?)
+}
+
+fn keep(layout: Layout, policy: Policy, say_ready: fn() -> io::Result<()>) -> Result<()> {
     let live = layout.live();
     // A keeper that exits by itself removes its socket.
     let keeper_was_killed = fs::remove_file(live.join(SOCKET)).is_ok();
@@ -74,6 +95,7 @@ pub fn run(layout: Layout) -> Result<()> {
     let keeper = Arc::new(Keeper {
         writers: watched.map(WriterWatch::start).unwrap_or_default(),
         calls: Calls::new(&layout, &policy, Arc::clone(&ledger)),
+        mask: policy.worktree.as_ref().map(|worktree| Mask::of(&layout, worktree)),
         previews: Previews::new(&layout.name),
         stay_until: Mutex::new(Instant::now() + LINGER),
         tiers: Mutex::default(),
@@ -84,7 +106,7 @@ pub fn run(layout: Layout) -> Result<()> {
     // An earlier keeper may have been killed in the middle of a command.
     keeper.end_full_access_leftovers();
     keeper.calls.recover(keeper_was_killed);
-    rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?;
+    say_ready()?;
 
     let server = Arc::clone(&keeper);
     thread::spawn(move || {
@@ -142,6 +164,8 @@ impl Keeper {
                     is_in_call = true;
                     *self.stay_until.lock() = Instant::now() + LINGER;
                     set_at_work(true);
+                    // If this fails, a file that the user has added shows, which is no reason to stop the task.
+                    let _ = self.mask.as_ref().map(Mask::refresh);
                     self.calls.begin(tier).map(|()| Value::Null)
                 }
                 KeeperRequest::Pause | KeeperRequest::Resume => {

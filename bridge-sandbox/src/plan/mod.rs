@@ -10,6 +10,7 @@ mod toolchains;
 
 use std::{os::unix::fs::MetadataExt, path::Path};
 
+use bridge_core::files::Worktree;
 use bridge_fs_jail::Jail;
 
 use self::{planner::Planner, repository::Repository};
@@ -23,11 +24,9 @@ use crate::{
 
 pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     let home = jail.folders().resolve(&settings.jail.home);
-    let may_see = |top: &Path| {
-        let folders = jail.folders().clone().with_worktrees(&settings.worktrees);
-        folders.task_folder(Some(top)).is_ok()
-    };
-    let repository = Repository::around(&task.folder).filter(|repository| may_see(&repository.top));
+    let worktree = task.worktree.as_ref();
+    let repository = repository_of(settings, jail, &task.folder)
+        .filter(|it| worktree.is_none_or(|copy| copy.project == it.top));
     let top = repository.as_ref().map_or(&task.folder, |repository| &repository.top);
     let untrusted = [&task.earlier_folders[..], &settings.write, std::slice::from_ref(top)].concat();
     let mut planner = Planner { view: View::default(), jail, home: home.clone(), untrusted };
@@ -73,7 +72,16 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     planner.view.set(&task.folder, Access::Write);
     planner.add_shortcuts_to(&task.folder);
     if let Some(repository) = &repository {
-        repository.lock(&mut planner.view);
+        match worktree {
+            Some(_) => repository.lend(&mut planner.view),
+            None => repository.lock(&mut planner.view),
+        }
+    }
+    if let Some(Worktree { project, copy, stores, .. }) = worktree {
+        planner.view.set(copy, Access::Link(project.clone()));
+        stores.iter().for_each(|store| planner.view.set(store, Access::Read));
+        planner.view.set(project.join(".git"), Access::Write);
+        planner.view.lock(&project.join(".git/hooks"));
     }
     for path in settings.jail.installed.iter().chain([&settings.program]).filter(|path| path.exists()) {
         planner.view.lock(&jail.folders().resolve(path));
@@ -92,27 +100,37 @@ pub fn policy(settings: &Settings, jail: &Jail, task: &Task) -> Result<Policy> {
     let indexes = tools.indexes.iter().filter_map(|index| Host::of_url(index).ok()).collect();
     let hosts =
         Hosts { indexes, upstream: environment::proxy_variables(&variables), ..hosts(settings, task)? };
-    let owner = task
-        .folder
+    let owner = worktree
+        .map_or(&task.folder, |it| &it.copy)
         .metadata()
         .map(|it| (it.uid(), it.gid()))
         .map_err(|error| Error::path(&task.folder, error))?;
     Ok(Policy {
         view: planner.view,
         hosts,
-        shared_folder: Some(task.folder.clone()).filter(|folder| !folder.starts_with(&settings.worktrees)),
+        shared_folder: worktree.is_none().then(|| task.folder.clone()),
+        worktree: task.worktree.clone(),
         settings_files,
         missing_build_folders,
         confined_env: environment::confined(settings, &variables, &tools.env, &home),
         full_access_env: environment::full_access(settings, &variables, &tools.env),
         owner: Some(owner).filter(|(user, _)| *user != 0 && rustix::process::geteuid().is_root()),
-        repository: repository.map_or_else(|| task.folder.clone(), |repository| repository.common_dir),
+        repository: worktree
+            .map(|it| it.copy.clone())
+            .or(repository.map(|it| it.common_dir))
+            .unwrap_or_else(|| task.folder.clone()),
         jail: settings.jail.clone(),
         program: settings.program.clone(),
         home,
         bubblewrap,
         git,
     })
+}
+
+/// The repository around `folder`, if its top passes as a task's folder would.
+pub fn repository_of(settings: &Settings, jail: &Jail, folder: &Path) -> Option<Repository> {
+    let folders = jail.folders().clone().with_worktrees(&settings.worktrees);
+    Repository::around(folder).filter(|repository| folders.task_folder(Some(&repository.top)).is_ok())
 }
 
 /// The hosts of the settings and of the task, if the task may have its own.

@@ -95,6 +95,13 @@ impl Repository {
         missing
     }
 
+    /// A worktree has a git folder of its own, and only reads the objects of this one.
+    pub fn lend(&self, view: &mut View) {
+        if !self.common_dir.starts_with(&self.top) && view.access(&self.common_dir) == Some(&Access::Write) {
+            view.set(&self.common_dir, Access::Locked);
+        }
+    }
+
     /// Keeps the hooks and the other worktrees from being written. What else git would run is left to the
     /// keeper's guard.
     pub fn lock(&self, view: &mut View) {

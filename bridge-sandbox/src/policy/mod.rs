@@ -6,6 +6,7 @@ mod view;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use bridge_core::files::Worktree;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -24,6 +25,8 @@ pub struct Policy {
     pub hosts: Hosts,
     /// The task's folder, if others may write there too.
     pub shared_folder: Option<PathBuf>,
+    /// What the keeper sees in place of the project. The view's paths are those of the project.
+    pub worktree: Option<Worktree>,
     /// The private home folder, which is at the path of the real one.
     pub home: PathBuf,
     /// The user's tool settings without their credentials, by their paths inside.

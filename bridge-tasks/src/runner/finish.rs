@@ -11,14 +11,8 @@ use bridge_workdir::{FileChange, Summary, TaskFolder};
 use futures::FutureExt;
 
 use crate::{
-    blocking::blocking,
-    checked_work,
-    journal::Journal,
-    live_queue::LiveQueue,
-    sandboxes::TaskSandboxes,
-    session_watchers::SessionWatchers,
-    snapshots::Snapshots,
-    store::{Store, WatchedSession},
+    blocking::blocking, checked_work, journal::Journal, live_queue::LiveQueue, sandboxes::TaskSandboxes,
+    session_watchers::SessionWatchers, snapshots::Snapshots, store::WatchedSession, worktrees::Worktrees,
 };
 
 const STORE_RETRY: Duration = Duration::from_secs(2);
@@ -26,7 +20,7 @@ const STORE_RETRY: Duration = Duration::from_secs(2);
 pub struct Finisher {
     pub queue: Arc<LiveQueue>,
     pub journal: Arc<Journal>,
-    pub store: Store,
+    pub worktrees: Arc<Worktrees>,
     pub history: Arc<History>,
     pub snapshots: Arc<Snapshots>,
     pub sandboxes: Arc<TaskSandboxes>,
@@ -35,6 +29,8 @@ pub struct Finisher {
 
 impl Finisher {
     pub async fn inspect(&self, task: &Task, stop_processes: bool, compare: Option<Compare>) -> Evidence {
+        // A copy that it only read goes with it.
+        let stop_processes = stop_processes || task.frozen_copy.is_some();
         let (mut evidence, writers) = self.sandboxes.inspect(&task.id, stop_processes).await;
         match compare {
             Some(Compare::OwnChanges) => self.add_own_changes(task, writers, &mut evidence).await,
@@ -51,13 +47,18 @@ impl Finisher {
     }
 
     async fn add_own_changes(&self, task: &Task, writers: Writers, evidence: &mut Evidence) {
-        let files = self.snapshots.compare(task, writers).await.map(|Summary { files, ignored, others }| {
-            (evidence.ignored_changes, evidence.other_changes) = (shown(&ignored), shown(&others));
-            files.into_iter().map(changed_file).collect::<Vec<_>>()
-        });
+        let files =
+            self.snapshots.compare(task, writers).await.map(|Summary { files, ignored, others, commits }| {
+                evidence.commits = commits;
+                (evidence.ignored_changes, evidence.other_changes) = (shown(&ignored), shown(&others));
+                files.into_iter().map(changed_file).collect::<Vec<_>>()
+            });
         if task.changes == Changes::InWorktree && files.as_ref().is_ok_and(Vec::is_empty) {
-            evidence.has_commits = self.snapshots.on_folder(task, TaskFolder::has_commits).await;
+            evidence.has_commits =
+                self.snapshots.on_folder(task, |folder| folder.worktree().has_commits()).await;
         }
+        evidence.was_applied =
+            task.spec.lands_itself && self.snapshots.on_folder(task, TaskFolder::receipt).await.is_some();
         evidence.files = Some(files);
         evidence.checks_changed = shown(&self.snapshots.checks_changed(task).await);
         evidence.checks_changed.retain(|path| !evidence.other_changes.contains(path));
@@ -69,7 +70,7 @@ impl Finisher {
         if let Some(session) = session {
             self.history.expect(session.id.clone(), session.last_seq);
         }
-        if let Err(failure) = checked_work::mark(&self.snapshots, &self.store, record).await {
+        if let Err(failure) = checked_work::mark(&self.worktrees, record).await {
             tracing::warn!(task = %task.id, %failure, "cannot note how the checks came out");
         }
         // The result exists only here, so a full disk is waited out.
@@ -81,10 +82,13 @@ impl Finisher {
         let code = view.failure.map(|failure| failure.code.to_string());
         tracing::info!(task = %task.id, status = view.status.as_str(), code, "task ended");
 
-        let release_folder = async || {
-            if !matches!(task.changes, Changes::InWorktree | Changes::Uncompared) {
-                self.snapshots.on_folder(task, TaskFolder::release).await;
+        let release_folder = async || match task.changes {
+            Changes::InWorktree | Changes::Uncompared => {}
+            Changes::Applied => {
+                self.snapshots.on_folder(task, TaskFolder::drop_receipt).await;
+                self.snapshots.on_folder(task, TaskFolder::release_but_commits).await;
             }
+            _ => self.snapshots.on_folder(task, TaskFolder::release).await,
         };
         let clean_up = async {
             self.sandboxes.release(&task.id).await;
@@ -95,6 +99,8 @@ impl Finisher {
         };
         // The end is stored, so not even a panic may keep the task in the queue.
         let _ = AssertUnwindSafe(clean_up).catch_unwind().await;
+        // A retry must not begin before the snapshot of this run is gone.
+        let _turn = self.snapshots.locks.lock(&task.id).await;
         self.queue.update(|queue, now| queue.remove(record, now));
         self.journal.announce();
         if let Some(SessionEnd { id, last_seq, future: SessionFuture::Watched { scheduled } }) = session {

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod finish;
+mod landing;
 mod steps;
 
 pub use self::{dispatch::dispatch, finish::Finisher, steps::Services};

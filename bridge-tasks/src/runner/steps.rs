@@ -2,27 +2,28 @@
 
 use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use bridge_api::{Actor, AuditEntry, Check, ErrorCode, Failure, TierChange};
+use bridge_api::{Actor, AuditEntry, Check, Conflict, ErrorCode, Failure, TierChange};
 use bridge_core::{
     Event, EventKind, Harness, HarnessError, SessionId, TaskId,
     harness::{Delivery, Following},
 };
-use bridge_queue::{Binding, Input, Message, Record, SessionView, Step, Task};
+use bridge_queue::{Binding, Changes, Input, Landing, Message, Record, SessionView, Step, Task};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::sync::Notify;
 
-use super::finish::Finisher;
+use super::{finish::Finisher, landing::LandingTurn};
 use crate::{
     blocking::blocking,
     bounds::{self, Bounds},
     journal::Journal,
     live_queue::LiveQueue,
     pool::{OpenSession, Pool},
-    prompt::{self, Earlier},
+    prompt::{self, Earlier, Situation},
     sandboxes::{self, TaskSandboxes},
     snapshots::Snapshots,
     step_error::StepError,
     store::Store,
+    worktrees::Worktrees,
 };
 
 /// Keeps a step that panics each time from filling the log.
@@ -37,6 +38,7 @@ pub struct Services {
     pub bounds: Arc<Bounds>,
     pub snapshots: Arc<Snapshots>,
     pub sandboxes: Arc<TaskSandboxes>,
+    pub worktrees: Arc<Worktrees>,
     pub pool: Pool,
     pub finisher: Finisher,
 }
@@ -48,6 +50,9 @@ pub struct Runner {
     followed: Option<Followed>,
     /// The running check. Dropping it ends its command.
     check: Option<BoxFuture<'static, Result<Check, Failure>>>,
+    /// What its agent is to resolve, if an update of its worktree came before its prompt.
+    conflicts: Vec<Conflict>,
+    landing_turn: LandingTurn,
 }
 
 /// The session that a runner last followed.
@@ -59,7 +64,15 @@ struct Followed {
 
 impl Runner {
     pub fn new(services: Arc<Services>, id: TaskId, wake: Arc<Notify>) -> Self {
-        Self { services, id, wake, followed: None, check: None }
+        Self {
+            services,
+            id,
+            wake,
+            followed: None,
+            check: None,
+            conflicts: Vec::new(),
+            landing_turn: LandingTurn::default(),
+        }
     }
 
     /// Runs until the task has left the queue. A panic fails the task like any other error, so its folder is freed.
@@ -102,11 +115,7 @@ impl Runner {
         let services = Arc::clone(&self.services);
         let Services { harness, .. } = &*services;
         let input = match step {
-            Step::PrepareFolder => {
-                let task = self.record()?.task;
-                services.bounds.check_task(&task).await?;
-                services.snapshots.prepare(&task).await?
-            }
+            Step::PrepareFolder => self.prepare_folder().await?,
             Step::OpenSession { until } => self.open_session(until).await?,
             Step::Save => {
                 let record = self.record()?;
@@ -120,6 +129,7 @@ impl Runner {
             }
             Step::Follow(binding) => self.follow(binding).await?,
             Step::Send { request_id, message, recheck, harness_pid } => {
+                self.landing_turn = LandingTurn::default();
                 return self.send(&request_id, message, recheck, harness_pid).await.map(|()| None);
             }
             Step::Withdraw(item) => {
@@ -144,12 +154,16 @@ impl Runner {
                     let task = self.record()?.task;
                     let check = async move {
                         services.bounds.check_task(&task).await?;
+                        if task.spec.checks.first() == Some(&command) {
+                            services.worktrees.outdate_builds(&task).await?;
+                        }
                         services.sandboxes.run_check(&task, command).await
                     };
                     self.check = Some(check.boxed());
                 }
                 self.wait(until).await?
             }
+            Step::Land { may_repair, until } => self.land(may_repair, until).await?,
             Step::Inspect { stop_processes, compare } => {
                 let task = self.record()?.task;
                 Input::Inspected(Box::new(services.finisher.inspect(&task, stop_processes, compare).await))
@@ -162,6 +176,52 @@ impl Runner {
         Ok(Some(input))
     }
 
+    async fn prepare_folder(&mut self) -> Result<Input, Failure> {
+        let (Services { bounds, snapshots, worktrees, queue, .. }, task) =
+            (&*self.services, &self.record()?.task);
+        bounds.check_task(task).await?;
+        let writers = queue.read().writers_beside(&task.id);
+        if task.spec.isolated {
+            let worktree = match task.live_worktree() {
+                Some(worktree) => {
+                    self.conflicts = worktrees.update_for_agent(task).await?;
+                    worktree.clone()
+                }
+                None => {
+                    let worktree = worktrees.make(task, &writers).await?;
+                    snapshots.note_checked_files(task).await?;
+                    worktree
+                }
+            };
+            if !task.spec.checks.is_empty() {
+                snapshots.try_on_folder(task, "cannot copy", |folder, _| folder.mark_not_passed()).await?;
+            }
+            return Ok(Input::FolderPrepared {
+                changes: Changes::InWorktree,
+                worktree: Some(worktree),
+                frozen_copy: None,
+            });
+        }
+        if !writers.is_empty() {
+            let frozen_copy = Some(worktrees.make(task, &writers).await?);
+            return Ok(Input::FolderPrepared { changes: Changes::Unchanged, worktree: None, frozen_copy });
+        }
+        self.conflicts = worktrees.update_for_follow_up(task).await?;
+        Ok(Input::FolderPrepared { changes: snapshots.begin(task).await, worktree: None, frozen_copy: None })
+    }
+
+    async fn land(&mut self, may_repair: bool, until: Option<Duration>) -> Result<Input, Failure> {
+        let (Services { bounds, worktrees, queue, .. }, task) = (&*self.services, &self.record()?.task);
+        let lock = tokio::select! {
+            biased;
+            () = until_stopping(queue, &task.id, &self.wake, until) => return Ok(Input::Woke),
+            lock = self.landing_turn.wait(worktrees, queue, task) => lock,
+        };
+        let Some(_lock) = lock else { return Ok(Input::Landing(Landing::Over)) };
+        bounds.check_task(task).await?;
+        self.landing_turn.land(worktrees, task, may_repair).await.map(Input::Landing)
+    }
+
     async fn open_session(&mut self, until: Option<Duration>) -> Result<Input, StepError> {
         let (services, task) = (Arc::clone(&self.services), self.record()?.task);
         let stop = || until_stopping(&services.queue, &task.id, &self.wake, until);
@@ -171,6 +231,15 @@ impl Runner {
             needs = services.harness.agent_needs() => needs?,
         };
         services.bounds.check_task(&task).await?;
+        if !task.spec.setup.is_empty() {
+            services.sandboxes.create(&task, needs.clone()).await?;
+            services.sandboxes.start(&task).await?;
+            tokio::select! {
+                biased;
+                () = stop() => return Ok(Input::Woke),
+                ran = services.sandboxes.run_setup(&task) => ran?,
+            }
+        }
         let find_session = async {
             tokio::select! {
                 biased;
@@ -230,9 +299,14 @@ impl Runner {
             bounds::check_session(&task, &session, &state).await?;
         }
         let (text, delivery) = match message {
-            Message::Task => (task_prompt(&services, task, &session).await?, Delivery::NewTurn),
+            Message::Task => {
+                (task_prompt(&services, task, &session, self.conflicts.clone()).await?, Delivery::NewTurn)
+            }
             Message::Resume(unseen) => (prompt::resume(&unseen), Delivery::NewTurn),
-            Message::Repair(failed) => (prompt::repair(&failed), Delivery::NewTurn),
+            Message::Repair { failed, after_merge } => {
+                (prompt::repair(&failed, after_merge), Delivery::NewTurn)
+            }
+            Message::Resolve(conflicts) => (prompt::resolve(&conflicts), Delivery::NewTurn),
             Message::Steer(text) => (text, Delivery::Steer),
         };
         if services.harness.status().pid != harness_pid {
@@ -320,8 +394,13 @@ async fn until_stopping(queue: &LiveQueue, id: &TaskId, wake: &Notify, deadline:
     }
 }
 
-async fn task_prompt(services: &Services, task: Task, session: &SessionId) -> Result<String, Failure> {
-    let prompt = services.store.prompt(task.id.clone()).await?;
+async fn task_prompt(
+    services: &Services,
+    task: Task,
+    session: &SessionId,
+    conflicts: Vec<Conflict>,
+) -> Result<String, Failure> {
+    let prompt = services.store.prompt(task.id.clone()).await?.unwrap_or_default();
     let mut earlier = Vec::new();
     if !task.spec.after.is_empty() {
         let found = services.store.with_results(task.spec.after.clone(), |record, result| Earlier {
@@ -332,7 +411,16 @@ async fn task_prompt(services: &Services, task: Task, session: &SessionId) -> Re
     }
     let hosts = [services.sandboxes.standing_hosts(), &sandboxes::parse_hosts(&task.spec.hosts)?].concat();
     let undone = services.store.undone(session.clone()).await?;
-    Ok(blocking(move || prompt::task(&prompt, &task, &earlier, &undone, &hosts)).await)
+    let mut failed_checks = Vec::new();
+    if task.retry.is_some() {
+        let last = services
+            .store
+            .with_results(vec![task.id.clone()], |_, result| result.map(|result| result.checks));
+        failed_checks
+            .extend(last.await?.into_iter().flatten().flatten().flatten().filter(|check| !check.passed()));
+    }
+    let situation = Situation { earlier, undone, hosts, conflicts, failed_checks };
+    Ok(blocking(move || prompt::task(&prompt, &task, &situation)).await)
 }
 
 /// One stop that Harness refuses must not spare the others. It is tried again in the next round.

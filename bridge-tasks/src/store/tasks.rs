@@ -15,6 +15,7 @@ use super::{
 };
 
 /// The caller's words. They can be large, so they are stored apart and loaded only to be sent.
+#[derive(Default)]
 pub struct Prompt {
     pub task: String,
     pub context: Option<String>,
@@ -61,6 +62,32 @@ impl Store {
         .await
     }
 
+    /// Makes ended tasks unfinished again.
+    pub async fn reopen(&self, tasks: Vec<(Record, NewEvent)>) -> Result<(), Failure> {
+        self.write_unless_deleted(move |db| {
+            tasks.iter().try_for_each(|(record, event)| {
+                run(db, "UPDATE tasks SET finished_at = NULL WHERE id = ?", [record.task.id.as_str()])?;
+                update(db, record)?;
+                events::append(db, event)
+            })
+        })
+        .await
+    }
+
+    /// The tasks after this one that never started because another had failed, in order of arrival.
+    pub async fn failed_for_others(&self, after: TaskId) -> Result<Vec<Record>, Failure> {
+        let sql = "SELECT record FROM tasks WHERE outcome = 'error' AND number > (SELECT number FROM tasks WHERE id = ?)
+            AND record ->> '$.stage.failure.code' = 'dependency-failed' ORDER BY number";
+        self.read(move |db| rows(db, sql, [after.as_str()], |row| from_json(row, 0))).await
+    }
+
+    /// How many ended tasks have a worktree, and the one that has had it longest.
+    pub async fn unapplied(&self) -> Result<Option<(u32, Record)>, Failure> {
+        let sql = "SELECT count(*) OVER (), record FROM tasks INDEXED BY tasks_with_worktree
+            WHERE has_worktree AND finished_at IS NOT NULL ORDER BY finished_at LIMIT 1";
+        self.read(move |db| Ok(rows(db, sql, [], |row| Ok((row.get(0)?, from_json(row, 1)?)))?.pop())).await
+    }
+
     /// Ends a task.
     pub async fn finish(
         &self,
@@ -70,11 +97,10 @@ impl Store {
         self.write(move |db| {
             let id = record.task.id.as_str();
             update(db, &record)?;
-            run(db, "DELETE FROM prompts WHERE number = (SELECT number FROM tasks WHERE id = ?)", [id])?;
             if let Some(result) = &result {
                 run(
                     db,
-                    "INSERT OR IGNORE INTO results SELECT number, ? FROM tasks WHERE id = ?",
+                    "INSERT OR REPLACE INTO results SELECT number, ? FROM tasks WHERE id = ?",
                     params![to_json(result)?, id],
                 )?;
             }
@@ -180,14 +206,15 @@ impl Store {
         self.read(move |db| rows(db, sql, [], |row| from_json(row, 0))).await
     }
 
-    pub async fn prompt(&self, id: TaskId) -> Result<Prompt, Failure> {
+    /// Version 0.1.0 did not keep that of an ended task.
+    pub async fn prompt(&self, id: TaskId) -> Result<Option<Prompt>, Failure> {
         let sql = "SELECT task, context FROM prompts JOIN tasks USING (number) WHERE id = ?";
         let read = |row: &Row<'_>| Ok(Prompt { task: row.get(0)?, context: row.get(1)? });
-        self.read(move |db| db.prepare_cached(sql)?.query_row([id.as_str()], read)).await
+        self.read(move |db| Ok(rows(db, sql, [id.as_str()], read)?.pop())).await
     }
 }
 
-/// A task that has ended never becomes unfinished again, however late an older record comes.
+/// A task that has ended becomes unfinished again only by a retry, however late an older record comes.
 fn update(db: &Connection, record: &Record) -> rusqlite::Result<()> {
     let finished_at = record.end().map(|end| end.at.as_millisecond());
     let outcome = record.end().map_or("", |end| end.status().as_str());

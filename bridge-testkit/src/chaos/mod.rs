@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::disk::rerun_on_small_disk;
 use self::{applies::Applies, faults::Fault};
-use crate::{Bridge, Corpus, Scratch, Step, is_running, processes_of, script};
+use crate::{Bridge, ClashingProject, Corpus, Scratch, Step, is_running, processes_of, script};
 
 /// Unfinished tasks at any time. Half of them are queued.
 const WINDOW: usize = 16;
@@ -44,6 +44,8 @@ pub struct Report {
     pub allowed: usize,
     /// Applies and undos that were made.
     pub applies: usize,
+    /// Tasks that landed themselves.
+    pub landed: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,11 +54,14 @@ enum Plan {
     Reject,
     Ignore,
     ModelFails,
+    /// It works in a worktree, and lands itself among others that clash with it.
+    Lands,
 }
 
 struct Run {
     scratch: Scratch,
     bridge: Bridge,
+    clashing: ClashingProject,
     plans: Vec<Plan>,
     /// The number of each accepted task.
     accepted: HashMap<String, usize>,
@@ -85,10 +90,13 @@ pub async fn run(binary: &Path, tasks: usize, seed: u64) -> Report {
         Plan::Reject,
         Plan::Ignore,
         Plan::ModelFails,
+        Plan::Lands,
+        Plan::Lands,
     ];
     let plans = (0..tasks).map(|_| rng.choice(kinds).unwrap()).collect();
     let mut applies = Applies::start(&bridge, &scratch).await;
     let mut run = Run {
+        clashing: ClashingProject::new(&scratch),
         scratch,
         bridge,
         plans,
@@ -171,6 +179,7 @@ impl Run {
 
     /// Answers and submits what is due, and returns the bridge's status; `None` if it was killed meanwhile.
     async fn step(&mut self, disk_may_be_full: bool) -> Option<Value> {
+        self.clashing.assert_sound();
         let listed = self.bridge.try_call("approval_list", json!({})).await?;
         for approval in listed["approvals"].as_array().unwrap() {
             // Its task's id is still unknown if the reply to the submit was lost.
@@ -178,7 +187,7 @@ impl Run {
             let outcome = match self.plans[number] {
                 Plan::Allow => "allowed-once",
                 Plan::Reject => "rejected",
-                Plan::Ignore | Plan::ModelFails => continue,
+                Plan::Ignore | Plan::ModelFails | Plan::Lands => continue,
             };
             self.yeses[number] += usize::from(outcome == "allowed-once");
             let answer = json!({"approvalId": approval["approvalId"], "sessionId": approval["sessionId"], "outcome": outcome});
@@ -199,6 +208,8 @@ impl Run {
             ]);
             let cwd = self.scratch.project(&(number % FOLDERS).to_string());
             let task = json!({"task": format!("<prompt {number}> {steps}"), "cwd": cwd, "checks": ["true"], "idempotencyKey": number.to_string()});
+            let task =
+                if self.plans[number] == Plan::Lands { self.clashing.task(number, None) } else { task };
             let reply = self.bridge.try_call("task_inbox", task).await?;
             if disk_may_be_full {
                 self.met_full_disk.insert(number);
@@ -222,7 +233,17 @@ impl Run {
         for (id, &number) in &self.accepted {
             let task = self.bridge.call("task_result", json!({"taskId": id})).await;
             let ending = task["code"].as_str().or(task["status"].as_str()).unwrap();
-            let expected = if self.plans[number] == Plan::ModelFails { "provider-error" } else { "done" };
+            let expected = match self.plans[number] {
+                Plan::ModelFails => "provider-error",
+                Plan::Lands if ["conflicts", "merge-check-failed", "check-failed"].contains(&ending) => {
+                    ending
+                }
+                _ => "done",
+            };
+            if self.plans[number] == Plan::Lands {
+                self.clashing.assert_true_to(number, &task);
+                report.landed += usize::from(task["changeState"] == "applied");
+            }
             let names_full_disk = self.met_full_disk.contains(&number)
                 && task["error"]
                     .as_str()

@@ -43,8 +43,8 @@ fn nested_repositories_are_covered_and_nothing_planted_runs() {
     assert_eq!(list(&project.root), before);
     for folder in ["", "nested", "module"] {
         let task = project.task(folder);
-        task.begin_in_worktree().unwrap();
-        sh(&task.worktree(), "echo 3 >>f");
+        begin_in_worktree(&task).unwrap();
+        sh(&task.worktree().path(), "echo 3 >>f");
         assert_eq!(changed(&task), ["f"]);
         done(task.apply());
     }
@@ -125,8 +125,8 @@ fn a_later_edit_is_merged_unless_it_is_to_the_same_lines() {
 fn an_apply_that_fails_midway_is_taken_back() {
     let project = Project::new("echo 1 >a; echo 1 >z");
     let task = project.task("");
-    task.begin_in_worktree().unwrap();
-    sh(&task.worktree(), "rm a; mkdir -m 700 a; echo 2 >a/f; echo 2 >z");
+    begin_in_worktree(&task).unwrap();
+    sh(&task.worktree().path(), "rm a; mkdir -m 700 a; echo 2 >a/f; echo 2 >z");
     assert_eq!(changed(&task), ["a", "a/f", "z"]);
     // A folder with the name of z's draft makes the last write fail, even for root.
     let draft = blake3::hash(b"z").to_hex();
@@ -213,10 +213,10 @@ fn undo_and_apply_keep_owners_attributes_and_hard_links() {
         );
         xattr::set(project.root.join("plain"), "user.note", b"kept").unwrap();
         let (task, owner) = (project.task(""), sh(&project.root, "stat -c %u:%g ."));
-        if in_worktree { task.begin_in_worktree() } else { task.begin() }.unwrap();
+        if in_worktree { begin_in_worktree(&task) } else { task.begin() }.unwrap();
         let script =
             "chmod 644 linked; echo 2 | tee plain linked; chmod 444 linked; rm gone; mkdir d; ln -s x d/new";
-        sh(&if in_worktree { task.worktree() } else { project.root.clone() }, script);
+        sh(&if in_worktree { task.worktree().path() } else { project.root.clone() }, script);
         changed(&task);
         done(if in_worktree { task.apply() } else { task.undo() });
         let expected = if in_worktree { "2\n" } else { "1\n" }.repeat(3) + "444\n";
@@ -237,9 +237,9 @@ fn undoing_a_new_hard_link_leaves_its_other_name_alone() {
 fn a_worktrees_diff_follows_its_later_changes() {
     let project = Project::new("echo 1 >f");
     let task = project.task("");
-    task.begin_in_worktree().unwrap();
+    begin_in_worktree(&task).unwrap();
     for (line, as_checked) in [("2", Checked::Unknown), ("3", Checked::Stale), ("3", Checked::Passed)] {
-        sh(&task.worktree(), &format!("echo {line} >f"));
+        sh(&task.worktree().path(), &format!("echo {line} >f"));
         changed(&task);
         assert!(diff(&task, "").ends_with(&format!("+{line}\n")));
         assert_eq!(task.checked().unwrap(), as_checked);

@@ -50,14 +50,14 @@ fn an_apply_or_undo_that_is_killed_at_any_step_leaves_the_project_whole() {
     if let Some(temp) = env::var_os("TRACED_IN").map(PathBuf::from) {
         let task = Workdirs::new(&temp.join("state")).task(&"t".into(), &temp.join("project"));
         ptrace::traceme().and_then(|()| raise(Signal::SIGSTOP)).unwrap();
-        return done(if task.worktree().exists() { task.apply() } else { task.undo() });
+        return done(if task.worktree().path().exists() { task.apply() } else { task.undo() });
     }
     for in_worktree in [false, true] {
         let project = Project::new(SETUP);
         let (root, task, state) = (&project.root, project.task(""), project.temp.path().join("state"));
         let old = list(root);
-        if in_worktree { task.begin_in_worktree() } else { task.begin() }.unwrap();
-        let folder = if in_worktree { task.worktree() } else { root.clone() };
+        if in_worktree { begin_in_worktree(&task) } else { task.begin() }.unwrap();
+        let folder = if in_worktree { task.worktree().path() } else { root.clone() };
         sh(&folder, WORK);
         changed(&task);
         let (from, to) = if in_worktree { (old, list(&folder)) } else { (list(root), old) };
@@ -123,8 +123,8 @@ fn a_full_disk_at_any_step_of_a_task_leaves_the_project_whole() {
         let (root, task) = (&project.root, project.task(""));
         let (old, when_full) =
             (list(root), |step: &dyn Fn() -> bool| with_ever_more_room(&small, root, step));
-        when_full(&|| if in_worktree { task.begin_in_worktree() } else { task.begin() }.is_ok());
-        let folder = if in_worktree { task.worktree() } else { root.clone() };
+        when_full(&|| if in_worktree { begin_in_worktree(&task) } else { task.begin() }.is_ok());
+        let folder = if in_worktree { task.worktree().path() } else { root.clone() };
         sh(&folder, WORK);
         let new = list(&folder);
         when_full(&|| task.refresh(|_| false).is_ok());

@@ -65,9 +65,9 @@ fn the_rules_of_the_end_decide_and_uncover_no_old_file() {
             mkdir node_modules; (cd node_modules; seq 1100 | xargs touch); sleep 0.03",
         );
         let task = project.task("");
-        if in_worktree { task.begin_in_worktree() } else { task.begin() }.unwrap();
+        if in_worktree { begin_in_worktree(&task) } else { task.begin() }.unwrap();
         let script = r"printf '*.log\nforced\n' >.gitignore; echo 2 | tee new.lock edited.lock old.log new.log forced; git add -f forced";
-        sh(&if in_worktree { task.worktree() } else { project.root.clone() }, script);
+        sh(&if in_worktree { task.worktree().path() } else { project.root.clone() }, script);
         let files = summary(&task).files;
         let files: Vec<_> = files.iter().map(|it| format!("{:?} {}", it.status, it.path.display())).collect();
         let expected = [
@@ -118,8 +118,8 @@ fn an_ignored_file_that_is_moved_into_view_is_not_new_and_survives_the_undo() {
 fn a_worktrees_small_ignored_files_are_named_and_saved_but_not_applied() {
     let project = Project::new(r"printf '.env\n*.log\nnode_modules\n' >.gitignore; echo 1 >.env");
     let task = project.task("");
-    task.begin_in_worktree().unwrap();
-    sh(&task.worktree(), "mkdir -p node_modules; echo 2 | tee .env a.log f node_modules/f");
+    begin_in_worktree(&task).unwrap();
+    sh(&task.worktree().path(), "mkdir -p node_modules; echo 2 | tee .env a.log f node_modules/f");
     assert_eq!(joined(&summary(&task).ignored), ".env a.log");
     let ApplyOutcome::Done { saved: Some(saved), .. } = task.apply().unwrap() else { panic!() };
     assert_eq!(sh(&project.root, "ls; cat .env"), "f\n1\n");
@@ -131,7 +131,11 @@ fn what_others_changed_is_listed_apart_and_left_by_the_undo() {
     let project = Project::new("mkdir d; echo 1 | tee both d/gone own");
     let (task, _) = project.run("", "echo 2 | tee both own theirs; rm -r d");
     let paths = |all: &[&str]| all.iter().map(Into::into).collect();
-    let writers = Writers { others: paths(&["both", "d", "theirs"]), task: paths(&["both", "own"]) };
+    let writers = Writers {
+        others: paths(&["both", "d", "theirs"]),
+        task: paths(&["both", "own"]),
+        pauses: Vec::new(),
+    };
     let summary = task.compare(&writers, |_| false).unwrap();
     assert_eq!((summary.files.len(), &*joined(&summary.others)), (2, "d/gone theirs"));
     assert!(!diff(&task, "").contains("theirs"));

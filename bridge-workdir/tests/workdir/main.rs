@@ -19,7 +19,7 @@ use std::{
 };
 
 use bridge_core::files::{FileStatus, Writers};
-use bridge_workdir::{ApplyOutcome, Checked, DiffScope, Saved, TaskFolder, Workdirs};
+use bridge_workdir::{ApplyOutcome, Checked, DiffScope, OnConflict, Saved, TaskFolder, Update, Workdirs};
 
 /// Each path's kind and mode, and its bytes or target.
 type Listing = BTreeMap<PathBuf, (u32, Vec<u8>)>;
@@ -94,6 +94,11 @@ fn ran_as_plain_user() -> bool {
         assert!(said.contains("ok. 1 passed"), "{said}");
     }
     is_root
+}
+
+/// Gives a task a worktree of its own folder alone.
+fn begin_in_worktree(task: &TaskFolder) -> Result<(), bridge_workdir::Error> {
+    task.begin_in_worktree(&task.worktree().project(), &[])
 }
 
 fn changed(task: &TaskFolder) -> Vec<String> {

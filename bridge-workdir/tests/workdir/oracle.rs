@@ -57,8 +57,8 @@ proptest! {
         play(root, &start);
         sh(root, "mkdir ../old; cp -a . ../old; rm -rf ../old/.git");
         let (before, seen_before) = (files_in(root), seen_by_git(root));
-        if in_worktree { task.begin_in_worktree() } else { task.begin() }.unwrap();
-        let folder = if in_worktree { task.worktree() } else { root.clone() };
+        if in_worktree { begin_in_worktree(&task) } else { task.begin() }.unwrap();
+        let folder = if in_worktree { task.worktree().path() } else { root.clone() };
         play(&folder, &work);
         let (after, seen) = (files_in(&folder), &seen_before | &seen_by_git(&folder));
 

@@ -60,8 +60,8 @@ proptest! {
         let (root, task) = (&project.root, project.task(""));
         edit(root, &start);
         let before = list(root);
-        if in_worktree { task.begin_in_worktree() } else { task.begin() }.unwrap();
-        let folder = if in_worktree { task.worktree() } else { root.clone() };
+        if in_worktree { begin_in_worktree(&task) } else { task.begin() }.unwrap();
+        let folder = if in_worktree { task.worktree().path() } else { root.clone() };
         prop_assert_eq!(&list(&folder), &before);
         edit(&folder, &work);
         let after = list(&folder);

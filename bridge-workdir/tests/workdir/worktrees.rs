@@ -5,8 +5,8 @@ use crate::*;
 /// A task that has run `script` in a worktree.
 fn in_worktree(project: &Project, script: &str) -> TaskFolder {
     let task = project.task("");
-    task.begin_in_worktree().unwrap();
-    sh(&task.worktree(), script);
+    begin_in_worktree(&task).unwrap();
+    sh(&task.worktree().path(), script);
     task
 }
 
@@ -25,9 +25,9 @@ fn work_that_is_only_in_git_is_seen_and_outlasts_the_worktree() {
             ("new", "mkdir new; cd new; echo work >f; commit; rm f".into()),
         ] {
             let task = in_worktree(&project, &script);
-            assert!(changed(&task).is_empty() && task.has_commits(), "{setup}: {script}");
+            assert!(changed(&task).is_empty() && task.worktree().has_commits(), "{setup}: {script}");
             let kept = task.release_but_commits().unwrap();
-            assert!(!task.worktree().exists());
+            assert!(!task.worktree().path().exists());
             let stored = sh(&kept.join(repo), "git --git-dir=.git cat-file --batch-all-objects --batch");
             assert!(stored.contains(" blob 5\nwork\n"), "{setup}: {script}");
         }
@@ -42,9 +42,9 @@ fn looking_around_and_ignored_files_are_no_work() {
         "git status; git log -p; git checkout -q HEAD~; git checkout -qb side @{-1}; git tag here
         mkdir build; cd build; echo 1 >out; commit",
     );
-    assert!(changed(&task).is_empty() && !task.has_commits());
+    assert!(changed(&task).is_empty() && !task.worktree().has_commits());
     assert_eq!(task.release_but_commits(), None);
-    assert!(!task.worktree().exists());
+    assert!(!task.worktree().path().exists());
 }
 
 #[test]
@@ -78,9 +78,9 @@ fn a_repository_behind_a_link_is_not_the_worktrees() {
         Project::new("mkdir -p vendor/lib ../other/lib; cd ../other; touch f lib/f; commit; cd lib; commit");
     let other = project.temp.path().join("other");
     let task = in_worktree(&project, &format!("rm -r vendor; ln -s {} vendor", other.display()));
-    assert!(changed(&task) == ["vendor"] && !task.has_commits());
+    assert!(changed(&task) == ["vendor"] && !task.worktree().has_commits());
     assert_eq!(task.release_but_commits(), None);
-    assert!(!task.worktree().exists() && other.join(".git").exists());
+    assert!(!task.worktree().path().exists() && other.join(".git").exists());
 }
 
 #[test]
@@ -102,8 +102,9 @@ fn commits_that_cannot_all_be_moved_all_stay() {
 fn a_deleted_worktree_leaves_the_recorded_changes_and_the_source_is_not_compared() {
     for depth in [0, 1] {
         let project = Project::new("echo 1 >f");
-        let delete =
-            |task: &TaskFolder| fs::remove_dir_all(task.worktree().ancestors().nth(depth).unwrap()).unwrap();
+        let delete = |task: &TaskFolder| {
+            fs::remove_dir_all(task.worktree().path().ancestors().nth(depth).unwrap()).unwrap()
+        };
         let unrecorded = in_worktree(&project, "echo task >f");
         delete(&unrecorded);
         assert!(matches!(
@@ -129,7 +130,7 @@ fn a_discard_saves_every_changed_file_in_one_folder() {
     let task =
         in_worktree(&project, "rm gone; mkdir d; touch d/new d/secret; truncate -s 9M big; ln -s d link");
     let Saved::Files(Some(saved)) = task.save_work(is_secret).unwrap() else { panic!() };
-    let mut expected = list(&task.worktree());
+    let mut expected = list(&task.worktree().path());
     expected.remove(Path::new("same"));
     task.release();
     assert!(list(&saved) == expected);
@@ -144,8 +145,8 @@ fn a_discard_keeps_a_worktree_whose_work_cannot_be_copied() {
         let project = Project::new("");
         let task = in_worktree(&project, "touch early");
         changed(&task);
-        sh(&task.worktree(), later);
-        assert_eq!(task.save_work(|_| false).unwrap(), Saved::Worktree(task.worktree()));
+        sh(&task.worktree().path(), later);
+        assert_eq!(task.save_work(|_| false).unwrap(), Saved::Worktree(task.worktree().path()));
         assert!(!matches!(task.apply(), Ok(ApplyOutcome::Done { .. })), "{later}");
     }
 }
@@ -156,7 +157,7 @@ fn a_path_is_located_however_it_is_spelled() {
     let task = in_worktree(&project, "echo 1 >real/f; rm -r d; ln -s real d; ln -s / out");
     changed(&task);
     let locate = |path: PathBuf| task.locate(&path).map(|rest| rest.to_str().unwrap().to_owned());
-    for top in [project.root.clone(), project.temp.path().join("alias"), task.worktree()] {
+    for top in [project.root.clone(), project.temp.path().join("alias"), task.worktree().path()] {
         for (path, expected) in [
             ("./real/f", Some("real/f")),
             ("cur/f", Some("real/f")),
@@ -173,5 +174,49 @@ fn a_path_is_located_however_it_is_spelled() {
         }
     }
     task.release();
-    assert_eq!(locate(task.worktree().join("real/f")).unwrap(), "real/f");
+    assert_eq!(locate(task.worktree().path().join("real/f")).unwrap(), "real/f");
+}
+
+#[test]
+fn a_large_worktree_serves_the_next_task_with_nothing_left_of_the_last() {
+    let project = Project::new(
+        "echo out >.gitignore; mkdir -p d/e; (cd d; seq 2500 | xargs touch); echo 1 | tee a b c d/e/f; commit; sleep 0.05",
+    );
+    let used = in_worktree(
+        &project,
+        "echo 2 >a; chmod 700 b; ln -f c d/1; rm -r d/e; touch d/e new; mkdir out; git branch side; chmod 500 d",
+    );
+    let inode = |task: &TaskFolder| sh(&task.worktree().path(), "stat -c '%i %z' d/2");
+    let first = inode(&used);
+    used.release();
+    sh(&project.root, "echo 3 >d/3; rm d/4");
+    let next = in_worktree(&project, "test -z $(git branch --list side)");
+    assert!(inode(&next) == first && list(&next.worktree().path()) == list(&project.root));
+    assert!(changed(&next).is_empty());
+}
+
+#[test]
+fn an_update_measures_from_the_projects_new_state_and_loses_neither_side() {
+    let project =
+        Project::new("mkdir sub; cd sub; seq 9 | tee merged clash dropped removed; commit; mv .git ..");
+    let task = project.task("sub");
+    task.begin_in_worktree(&project.root, &[]).unwrap();
+    let (worktree, sub) = (task.worktree(), project.root.join("sub"));
+    sh(&worktree.path(), "sed -i 1s/.*/task/ merged clash dropped; rm removed; touch ../outside");
+    assert!(!worktree.is_behind().unwrap());
+    sh(&sub, "sed -i 9s/.*/user/ merged removed; sed -i 1s/.*/user/ clash; rm dropped; touch added");
+    let before = list(&worktree.path());
+    assert!(
+        matches!(worktree.update(OnConflict::Refuse).unwrap(), Update::Refused(found) if found.len() == 3)
+    );
+    assert!(worktree.is_behind().unwrap() && list(&worktree.path()) == before);
+
+    assert!(matches!(worktree.update(OnConflict::Leave).unwrap(), Update::Made(found) if found.len() == 3));
+    assert_eq!((worktree.is_behind().unwrap(), worktree.unresolved().unwrap().len()), (false, 2));
+    assert_eq!(changed(&task), ["../outside", "clash", "dropped.task-version", "merged"]);
+    sh(&worktree.path(), "echo both >clash; mv dropped.task-version dropped");
+    assert!(worktree.unresolved().unwrap().is_empty() && changed(&task).len() == 4);
+    done(task.apply());
+    assert!(list(&project.root) == list(worktree.path().parent().unwrap()));
+    assert_eq!(sh(&sub, "sed -sn '1p;$p' merged removed"), "task\nuser\n1\nuser\n");
 }

@@ -8,6 +8,7 @@ mod network;
 mod processes;
 mod secrets;
 mod toolchains;
+mod worktrees;
 
 use std::path::{Path, PathBuf};
 
@@ -40,7 +41,7 @@ fn write(file: impl AsRef<Path>, content: &str) -> Step {
 }
 
 /// A repository with one commit in `~/code`, where people keep theirs, for a user whom git knows.
-fn repository(scratch: &Scratch, name: &str, files: &str) -> PathBuf {
+pub fn repository(scratch: &Scratch, name: &str, files: &str) -> PathBuf {
     let folder = scratch.home().join("code").join(name);
     std::fs::create_dir_all(&folder).unwrap();
     let identity = "git config --global user.name Tester; git config --global user.email tester@example.com";

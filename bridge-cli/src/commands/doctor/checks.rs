@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::finding::{Fault, Finding, failed, warned};
 use crate::{
     commands::setup,
+    commands::task_text,
     env_file::{self, API_KEY, HERMES_TOKEN},
     home_files,
     layout::plain,
@@ -153,6 +154,19 @@ pub fn api_key(config: &Config, home: &Path, status: Option<&ServerStatus>) -> F
 pub async fn sandbox(config: &Config) -> Finding {
     settings::sandbox::probe(config).await?;
     Ok("a command runs in one".into())
+}
+
+pub fn worktrees(status: Option<&ServerStatus>) -> Finding {
+    const FORGOTTEN_HOURS: u64 = 24;
+    let Some(status) = status else { return Ok("not looked at, since no server is running".into()) };
+    match &status.unapplied_worktrees {
+        None => Ok("none waits".into()),
+        Some(waiting) if waiting.oldest_hours < FORGOTTEN_HOURS => Ok(task_text::unapplied(waiting)),
+        Some(waiting) => warned(
+            task_text::unapplied(waiting),
+            "each keeps its room on the disk until task_apply or task_undo",
+        ),
+    }
 }
 
 pub fn git() -> Finding {

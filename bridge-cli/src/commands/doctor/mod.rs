@@ -88,6 +88,7 @@ async fn examine(config: &Config) -> Vec<(&'static str, Finding)> {
         ("api-key", checks::api_key(config, &home, status.as_ref())),
         ("sandbox", checks::sandbox(config).await),
         ("git", checks::git()),
+        ("worktrees", checks::worktrees(status.as_ref())),
         ("sessions", checks::sessions(config, listing.as_ref())),
         ("hermes", checks::hermes(config, server)),
     ]
