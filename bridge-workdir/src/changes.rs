@@ -83,6 +83,12 @@ pub struct Changes {
     pub list: Vec<Change>,
 }
 
+impl From<format_1::Change> for Change {
+    fn from(format_1::Change { path, before, after, shown }: format_1::Change) -> Self {
+        Self { path, before, after, shown, role: Role::Task, keeps_links: false }
+    }
+}
+
 impl Change {
     pub fn version(&self, side: Side) -> &Version {
         match side {

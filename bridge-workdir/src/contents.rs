@@ -62,11 +62,14 @@ impl<'a> Files<'a> {
                 Content::Folder(tree) => {
                     self.collect(tree, &path.join(&name), in_dependencies || is_dependency_folder(name))
                 }
-                Content::File(file) => match *ignored {
-                    false if file.hash.is_none() => self.unread.push((path.join(name), file)),
-                    true if !in_dependencies => self.ignored.push((path.join(name), file)),
-                    _ => {}
-                },
+                Content::File(file) => {
+                    // A copy needs every ignore file, even one that ignores itself.
+                    if !*ignored || name == ".gitignore" {
+                        self.unread.extend(file.hash.is_none().then(|| (path.join(name), file)));
+                    } else if !in_dependencies {
+                        self.ignored.push((path.join(name), file));
+                    }
+                }
                 _ => {}
             }
         }

@@ -5,10 +5,7 @@ use std::ffi::OsString;
 use blake3::Hash;
 use serde::Deserialize;
 
-use crate::{
-    changes::{self, Role},
-    tree::{self, Version},
-};
+use crate::tree::{self, Version};
 
 #[derive(Deserialize)]
 pub struct Snapshot {
@@ -40,10 +37,10 @@ enum Content {
 
 #[derive(Deserialize)]
 pub struct Change {
-    path: OsString,
-    before: Version,
-    after: Version,
-    shown: bool,
+    pub path: OsString,
+    pub before: Version,
+    pub after: Version,
+    pub shown: bool,
 }
 
 impl From<Tree> for tree::Tree {
@@ -63,11 +60,5 @@ impl From<Node> for tree::Node {
             Content::Unreadable => tree::Content::Unreadable,
         };
         Self { name, mode, ignored: false, content }
-    }
-}
-
-impl From<Change> for changes::Change {
-    fn from(Change { path, before, after, shown }: Change) -> Self {
-        Self { path, before, after, shown, role: Role::Task, keeps_links: false }
     }
 }

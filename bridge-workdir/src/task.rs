@@ -23,8 +23,8 @@ use crate::{
     scan::{Folder, Purpose, scan},
     stored,
     tree::Version,
-    update::{self, CONFLICTS},
-    worktree::{BASE, VIEW},
+    update::{self, BASE, CONFLICTS},
+    worktree::VIEW,
 };
 
 /// In a task's record: its [`Mark`].

@@ -24,11 +24,12 @@ use crate::{
     scan::{Folder, Purpose, scan},
     stored,
     tree::{self, Content, Node, Tree, Version},
-    worktree::BASE,
 };
 
 /// In a task's record: the paths, from its folder, at which an update has left conflicts.
 pub const CONFLICTS: &str = "conflicts";
+/// In a task's record: the fingerprint of the project that its changes are measured from.
+pub const BASE: &str = "base";
 /// In a task's record: the files of the next snapshot, once they are complete.
 const NEXT: &str = "next";
 

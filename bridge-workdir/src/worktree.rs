@@ -18,13 +18,12 @@ use crate::{
     places::{Places, TOP},
     scan::{Folder, Purpose, scan},
     spares::Spares,
-    stored, update,
+    stored,
+    update::{self, BASE},
 };
 
 /// In a task's record: the shared paths and the borrowed stores of its [`View`].
 pub const VIEW: &str = "view";
-/// In a task's record: the fingerprint of the project that its changes are measured from.
-pub const BASE: &str = "base";
 /// In a task's record: a link to the project. A sandbox puts a folder of its own in the place of the link's.
 const ORIGINAL: &str = "borrowed/project";
 const LARGE_FILES: &str = ".git/lfs/objects";

@@ -220,3 +220,13 @@ fn an_update_measures_from_the_projects_new_state_and_loses_neither_side() {
     assert!(list(&project.root) == list(worktree.path().parent().unwrap()));
     assert_eq!(sh(&sub, "sed -sn '1p;$p' merged removed"), "task\nuser\n1\nuser\n");
 }
+
+#[test]
+fn a_folder_that_ignores_itself_does_so_in_a_worktree_too() {
+    let project = Project::new(
+        "mkdir -p .pytest_cache/v; echo '*' >.pytest_cache/.gitignore; echo 1 >.pytest_cache/v/f",
+    );
+    let task = in_worktree(&project, "echo 2 >.pytest_cache/v/f");
+    assert!(changed(&task).is_empty());
+    assert_eq!(task.worktree().view().unwrap().shared, [".pytest_cache"]);
+}
