@@ -54,7 +54,12 @@ pub struct Report {
     /// The newest commits that it made, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commits: Vec<Commit>,
-    /// Why it could not look.
+    /// The lock files that its own landing has changed. The project's dependencies may need to be installed again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lock_files_changed: Vec<String>,
+    /// A folder with what that landing replaced, and its worktree's small ignored files.
+    pub saved_to: Option<std::path::PathBuf>,
+    /// Why the bridge could not look at its files.
     pub files_unknown: Option<String>,
     /// Why its worktree is kept although no file differs.
     pub worktree_kept: Option<String>,

@@ -25,6 +25,14 @@ const DEPENDENCY_FOLDERS: [&str; 12] = [
 ];
 const CACHE_FOLDERS: [&str; 8] =
     ["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".cache", ".turbo", ".nx"];
+const LOCK_FILES: &str = "Cargo.lock package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb \
+    deno.lock uv.lock poetry.lock pdm.lock pixi.lock Pipfile.lock pylock.toml requirements.txt go.sum Gemfile.lock \
+    composer.lock gradle.lockfile";
+
+/// Whether a change to this file means that dependencies may have to be installed again.
+pub fn is_lock_file(path: &Path) -> bool {
+    LOCK_FILES.split_whitespace().any(|name| path.ends_with(name))
+}
 
 /// Whether an ignored folder of this name is one that a package manager or a build tool can fill again.
 pub fn is_dependency_folder(name: &OsStr) -> bool {

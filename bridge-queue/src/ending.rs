@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bridge_api::{Background, ChangedFile, ErrorCode, Failure, Refused, RefusedKind};
-use bridge_core::text;
+use bridge_core::{files::is_lock_file, text};
 use jiff::Timestamp;
 
 use crate::{
@@ -127,6 +127,7 @@ fn result(
     approval_timeout: Duration,
 ) -> TaskResult {
     let (turns, files) = (&attempt.turns, changed_files(evidence));
+    let lock_files = files.iter().filter(|file| evidence.was_applied && is_lock_file(file.path.as_ref()));
     let tool_uses = turns.digest.calls.iter().map(|call| ToolUse {
         name: call.name.clone(),
         arguments: call.arguments.clone(),
@@ -147,6 +148,8 @@ fn result(
         interruptions: turns.interruptions,
         files: files.to_vec(),
         commits: evidence.commits.clone(),
+        saved_to: attempt.saved_to.clone(),
+        lock_files_changed: lock_files.map(|file| file.path.clone()).collect(),
         conflicts: attempt.conflicts.clone(),
         ignored_changes: evidence.ignored_changes.clone(),
         other_changes: evidence.other_changes.clone(),

@@ -48,4 +48,4 @@ pub use step::{
 };
 pub use time::Now;
 pub use turns::reconfigures;
-pub use verdict::{conflict_failure, merge_check_failure, missing_api_key};
+pub use verdict::{conflict_failure, merge_check_failure, missing_api_key, setup_failure};

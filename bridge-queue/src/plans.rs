@@ -92,6 +92,10 @@ impl Plans {
         self.dependents.get(id)?.blocker.as_ref()
     }
 
+    pub fn is_awaited(&self, id: &TaskId) -> bool {
+        self.prerequisites.contains_key(id)
+    }
+
     pub fn is_unknown(&self, id: &TaskId) -> bool {
         self.prerequisites.get(id).is_some_and(|it| matches!(it.known, Known::BeingLookedUp))
     }

@@ -138,6 +138,11 @@ impl Queue {
         matches!(self.plans.blocker(id), Some(Blocker::Unapplied(_)))
     }
 
+    /// Whether a queued task builds on this one.
+    pub fn is_awaited(&self, id: &TaskId) -> bool {
+        self.plans.is_awaited(id)
+    }
+
     /// Whether a started task has been told to stop.
     pub fn is_stopping(&self, id: &TaskId) -> bool {
         self.attempt(id).is_some_and(|attempt| attempt.checkpoint.stop.is_some())
@@ -474,7 +479,11 @@ impl Queue {
             let unfinished = &mut self.tasks[id];
             unfinished.task.spec.sandbox = tier;
             if let (Some(rival), Some(attempt)) = (rival, unfinished.attempt_mut()) {
-                let why = format_args!("its tier became {tier} while {rival} was in its folder");
+                let why = if rival == *id {
+                    format!("its tier became {tier} while it read a frozen copy of its folder")
+                } else {
+                    format!("its tier became {tier} while {rival} was in its folder")
+                };
                 attempt.stop(Failure::new(
                     ErrorCode::SessionMismatch,
                     "cannot continue session",

@@ -83,6 +83,9 @@ pub struct Spec {
     pub after: Vec<TaskId>,
     /// Whether it works in a worktree.
     pub isolated: bool,
+    /// The folder that its worktree is a copy of.
+    #[serde(default)]
+    pub repository: Option<PathBuf>,
     /// Whether the bridge applies that worktree once the task is done.
     #[serde(default)]
     pub lands_itself: bool,
@@ -241,6 +244,7 @@ impl Spec {
             max_repairs: 0,
             after: Vec::new(),
             isolated: false,
+            repository: None,
             lands_itself: false,
             setup: Vec::new(),
             read: Vec::new(),
@@ -263,6 +267,16 @@ impl Task {
             frozen_copy: None,
             retry: None,
         }
+    }
+
+    /// The folder that its worktree is a copy of.
+    pub fn project(&self) -> &Path {
+        self.spec.repository.as_ref().unwrap_or(&self.spec.cwd)
+    }
+
+    /// Where no task may work while its changes are moved. Its checks must not see what another has half written.
+    pub fn landing_folder(&self) -> &Path {
+        if self.spec.checks.is_empty() { &self.spec.cwd } else { self.project() }
     }
 
     /// How often it has been run again.

@@ -1,6 +1,8 @@
 //! What a task did, as it is stored: not yet cut to the size of a reply. Its JSON is part of the format of the
 //! task store.
 
+use std::path::PathBuf;
+
 use bridge_api::{AgentSummary, Background, ChangedFile, Check, Conflict, Refused};
 use bridge_core::{SessionId, Stats, files::Commit};
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,12 @@ pub struct TaskResult {
     /// The commits that it made.
     #[serde(default)]
     pub commits: Vec<Commit>,
+    /// Where its own landing has saved files.
+    #[serde(default)]
+    pub saved_to: Option<PathBuf>,
+    /// The lock files that its own landing has changed.
+    #[serde(default)]
+    pub lock_files_changed: Vec<String>,
     /// What kept its worktree from landing.
     #[serde(default)]
     pub conflicts: Vec<Conflict>,

@@ -74,7 +74,7 @@ impl Unfinished {
             self.attempt().map_or(spec.sandbox != SandboxMode::ReadOnly, |it| it.checkpoint.may_write);
         // Making a worktree, or bringing it up to date, only reads the source.
         let (folder, writes) = match &self.task.frozen_copy {
-            _ if self.is_copying() => (&*spec.cwd, false),
+            _ if self.is_copying() => (self.task.project(), false),
             Some(copy) => (&**copy, false),
             None => (self.task.folder(), may_write),
         };

@@ -94,7 +94,12 @@ pub enum Step {
 #[derive(Clone, Debug)]
 pub enum Landing {
     /// The changes are applied, or there are none, or another task is to go on in the worktree.
-    Over,
+    Over {
+        /// A folder with what the apply replaced, and the worktree's small ignored files.
+        saved_to: Option<PathBuf>,
+    },
+    /// The worktree has changed since its checks passed.
+    Changed,
     /// The project had moved on, and the worktree now has its changes too.
     Merged,
     /// The two cannot be merged.

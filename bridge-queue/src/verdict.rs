@@ -1,10 +1,11 @@
 //! Whether a task that came to its own end is done. Only a completed turn with an answer and passing checks is.
 
 use bridge_api::{Check, ErrorCode, Failure};
-use bridge_core::{SandboxMode, TaskId, TurnEnd, TurnError};
+use bridge_core::{SandboxMode, TaskId, TurnEnd, TurnError, text};
 
 use crate::{step::RefusedHost, turns::Turns};
 
+const SETUP_OUTPUT_SIZE: usize = 600;
 const CONTINUE: &str = "continue it with its sessionId";
 /// How programs report a closed port. The proxy never sees a try at the sandbox's own `localhost`.
 const NO_CONNECTION: [&str; 4] = ["connection refused", "econnrefused", "failed to connect", "can't connect"];
@@ -56,10 +57,7 @@ pub fn judge_turns(turns: &Turns) -> Result<(), Failure> {
 /// Judges the checks. If the sandbox may be why one failed, the failure says how to open it.
 pub fn judge_checks(checks: &[Check], tier: SandboxMode, refused: &[RefusedHost]) -> Result<(), Failure> {
     let Some(failed) = checks.iter().find(|check| !check.passed()) else { return Ok(()) };
-    let why = match failed.exit_code {
-        Some(code) => format!("it exited with {code}"),
-        None => "it passed checkTimeoutMs".to_owned(),
-    };
+    let why = how_it_ended(failed);
     let unlisted: Vec<_> = refused.iter().filter(|it| it.obstacle.is_none()).map(|it| &it.host).collect();
     let output = failed.output.to_lowercase();
     let fix = if !unlisted.is_empty() {
@@ -73,6 +71,23 @@ pub fn judge_checks(checks: &[Check], tier: SandboxMode, refused: &[RefusedHost]
         "see checks, then continue with the sessionId".to_owned()
     };
     Err(Failure::new(ErrorCode::CheckFailed, "check failed", &failed.command, why, fix))
+}
+
+fn how_it_ended(failed: &Check) -> String {
+    failed.exit_code.map_or("it passed checkTimeoutMs".to_owned(), |code| format!("it exited with {code}"))
+}
+
+/// The failure of a task whose agent never started, since this command of its setup failed.
+pub fn setup_failure(failed: &Check) -> Failure {
+    let why =
+        format!("{}: {}", how_it_ended(failed), text::tail(failed.output.trim_end(), SETUP_OUTPUT_SIZE));
+    Failure::new(
+        ErrorCode::SetupFailed,
+        "setup failed",
+        &failed.command,
+        why,
+        "mend that, and send the task again",
+    )
 }
 
 /// The failure of work that passed alone, but not together with what the project has gained since.

@@ -6,7 +6,7 @@ use bridge_api::{
     Check, Conflict, ErrorCode, Failure,
     tools::{ApplyAs, TaskApply},
 };
-use bridge_core::TaskId;
+use bridge_core::{TaskId, files::is_lock_file};
 use bridge_queue::{Changes, Record, Task};
 use bridge_workdir::{ApplyOutcome, Checked, Committed, OnConflict, Saved, TaskFolder, Update};
 
@@ -21,9 +21,6 @@ use crate::{
 };
 
 const CANNOT_APPLY: &str = "cannot apply to";
-const LOCK_FILES: &str = "Cargo.lock package-lock.json npm-shrinkwrap.json pnpm-lock.yaml yarn.lock bun.lock bun.lockb \
-    deno.lock uv.lock poetry.lock pdm.lock pixi.lock Pipfile.lock pylock.toml requirements.txt go.sum Gemfile.lock \
-    composer.lock gradle.lockfile";
 
 /// Applies and undoes what finished tasks changed.
 pub struct Applier {
@@ -157,8 +154,8 @@ impl Applier {
             if !unresolved.is_empty() {
                 return Ok(ChangeOutcome::Conflicts(unresolved));
             }
-            let is_behind = !task.spec.checks.is_empty() && self.worktrees.is_behind(task).await?;
-            if task.spec.checks.is_empty() || !(is_behind || checked == Checked::BeforeMerge) {
+            let is_behind = self.worktrees.must_merge(task).await?;
+            if !is_behind && (task.spec.checks.is_empty() || checked != Checked::BeforeMerge) {
                 return self.land(record, request, checks).await;
             }
             if task.changes != Changes::InWorktree {
@@ -199,6 +196,13 @@ impl Applier {
         let form = request.form.or(request.branch.as_ref().map(|_| ApplyAs::Branch)).unwrap_or_default();
         let branch = (form == ApplyAs::Branch)
             .then(|| request.branch.clone().unwrap_or_else(|| format!("task/{}", task.id)));
+        if branch.is_some() && self.changes.queue.read().is_awaited(&task.id) {
+            let (why, fix) = (
+                "other tasks wait for its changes to be in the project",
+                "apply it as files or a commit, or cancel those",
+            );
+            return Err(Failure::new(ErrorCode::CannotCommit, "cannot make a branch of", &task.id, why, fix));
+        }
         let mut commit = None;
         // The commit comes first: after a crash, a repeat finds it made, and only writes the files.
         if form != ApplyAs::Files {
@@ -216,7 +220,7 @@ impl Applier {
         if form != ApplyAs::Branch {
             lock_files =
                 snapshots.try_on_folder(task, CANNOT_APPLY, |folder, _| folder.changed_files()).await?;
-            lock_files.retain(|path| LOCK_FILES.split_whitespace().any(|name| path.ends_with(name)));
+            lock_files.retain(|path| is_lock_file(path));
             landed = match into_outcome(
                 snapshots.try_on_folder(task, CANNOT_APPLY, |folder, _| folder.apply()).await?,
             ) {
@@ -290,9 +294,8 @@ impl Applier {
 
     async fn lock_project<'a>(&'a self, task: &'a Task) -> Result<FolderLock<'a>, Failure> {
         let TaskChanges { bounds, queue, .. } = &*self.changes;
-        let lock =
-            FolderLock::unless_busy(queue, task, Some(bounds.task_folder(Some(&task.spec.cwd)).await?))
-                .await?;
+        bounds.task_folder(Some(&task.spec.cwd)).await?;
+        let lock = FolderLock::unless_busy(queue, task, Some(task.landing_folder().to_owned())).await?;
         // The folder may be a worktree that was applied while this waited for the lock.
         bounds.task_folder(Some(&task.spec.cwd)).await.map(|_| lock)
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bridge_api::Failure;
 use bridge_core::TaskId;
-use bridge_queue::{FolderInUse, Queue, Task};
+use bridge_queue::{FolderInUse, Task};
 
 use crate::{bounds, live_queue::LiveQueue};
 
@@ -23,23 +23,22 @@ impl<'a> FolderLock<'a> {
         source: Option<PathBuf>,
     ) -> Result<Self, Failure> {
         let folders: Vec<_> = source.into_iter().chain(task.worktree.clone()).collect();
-        let locked = queue.until(|queue| match queue.lock_folders(&task.id, &folders) {
+        let locked = Self::lock(queue, &task.id, &folders).await;
+        locked.map_err(|other| bounds::busy(&task.spec.cwd, format_args!("{other} works there")))
+    }
+
+    /// Locks the project of a running task, as [`unless_busy`](Self::unless_busy) would.
+    pub async fn for_landing(queue: &'a LiveQueue, task: &'a Task) -> Result<Self, TaskId> {
+        Self::lock(queue, &task.id, &[task.landing_folder().to_owned()]).await
+    }
+
+    async fn lock(queue: &'a LiveQueue, owner: &'a TaskId, folders: &[PathBuf]) -> Result<Self, TaskId> {
+        let locked = queue.until(|queue| match queue.lock_folders(owner, folders) {
             Ok(()) => Some(Ok(())),
             Err(FolderInUse::ByTask(other)) => Some(Err(other)),
             Err(FolderInUse::ByLock) => None,
         });
-        locked.await.map_err(|other| bounds::busy(&task.spec.cwd, format_args!("{other} works there")))?;
-        Ok(Self { queue, owner: &task.id })
-    }
-
-    /// Locks a running task's own folder once no other task works there. `None` if one is to go on in its worktree,
-    /// since that one waits for this task's end.
-    pub async fn when_free(queue: &'a LiveQueue, task: &'a Task) -> Option<Self> {
-        let try_to = |queue: &mut Queue| match queue.follow_up_in_worktree(&task.id) {
-            Some(_) => Some(false),
-            None => queue.lock_folders(&task.id, std::slice::from_ref(&task.spec.cwd)).ok().map(|()| true),
-        };
-        queue.until(try_to).await.then(|| Self { queue, owner: &task.id })
+        locked.await.map(|()| Self { queue, owner })
     }
 }
 

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use crate::{
-    blocking::with_harness_timeout,
+    blocking::{blocking, with_harness_timeout},
     bounds::{self, Bounds},
     journal::Journal,
     live_queue::LiveQueue,
@@ -128,6 +128,10 @@ impl Intake {
                 fix,
             ));
         }
+        if task.spec.isolated {
+            let (sandboxes, cwd) = (Arc::clone(&self.sandboxes.sandboxes), task.spec.cwd.clone());
+            task.spec.repository = Some(blocking(move || sandboxes.top_of(&cwd)).await);
+        }
         self.bounds.check_tier(task.spec.sandbox)?;
         self.sandboxes.judge(&task).await?;
         Ok(task)
@@ -160,6 +164,7 @@ impl Intake {
             max_repairs: request.max_repairs.unwrap_or(0).into(),
             after: request.after.clone(),
             isolated: request.isolation == Some(Isolation::Worktree),
+            repository: None,
             lands_itself: request.land == Some(Land::Auto),
             setup: request.setup.iter().filter(|command| !command.trim().is_empty()).cloned().collect(),
             read: request.read.iter().filter(|path| !path.as_os_str().is_empty()).cloned().collect(),

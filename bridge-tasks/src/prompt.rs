@@ -130,7 +130,8 @@ fn to_resolve(conflicts: &[Conflict]) -> String {
         format!("{path}: {why}\n{}", hunks.as_deref().unwrap_or_default())
     };
     let lead = "Others have changed the project, and their changes conflict with yours in these files. Edit each so that it \
-        keeps the intent of both, and leave no conflict marker and no .task-version file. No git command is needed.";
+        keeps the intent of both, and leave no conflict marker and no .task-version file. Git does not know of \
+        their changes, so do not use it to check out, restore, reset or stash.";
     format!("{lead}\n{}", quoted("conflicts", &conflicts.iter().map(describe).collect::<Vec<_>>().join("\n")))
 }
 

@@ -56,6 +56,8 @@ fn outline(result: &TaskResult) -> Report {
             .iter()
             .map(shorten_commit)
             .collect(),
+        lock_files_changed: paths(&result.lock_files_changed),
+        saved_to: result.saved_to.clone(),
         checks_changed: paths(&result.checks_changed),
         ignored_changes: paths(&result.ignored_changes),
         other_changes: paths(&result.other_changes),
@@ -199,6 +201,8 @@ mod tests {
             repairs: 0,
             interruptions: 0,
             files: Vec::new(),
+            saved_to: None,
+            lock_files_changed: Vec::new(),
             commits: Vec::new(),
             conflicts: Vec::new(),
             ignored_changes: Vec::new(),

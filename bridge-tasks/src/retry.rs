@@ -39,6 +39,9 @@ impl Retrier {
         {
             return refuse("version 0.1.0 did not keep its text");
         }
+        if !task.keeps_changes() && snapshots.on_folder(&task, |folder| folder.worktree().exists()).await {
+            return refuse("its old worktree is the only place that has all of its work");
+        }
         bounds.check_task(&task).await?;
         let _lock = FolderLock::unless_busy(queue, &record.task, None).await?;
         self.intake.sandboxes.forget(vec![id.clone()]).await;

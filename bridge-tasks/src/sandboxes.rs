@@ -7,8 +7,8 @@ use std::{
     time::Duration,
 };
 
-use bridge_api::{Background, Check, ErrorCode, Failure};
-use bridge_core::{SandboxMode, SessionId, TaskId, files::Writers, harness::AgentNeeds, text};
+use bridge_api::{Background, Check, Failure};
+use bridge_core::{SandboxMode, SessionId, TaskId, files::Writers, harness::AgentNeeds};
 use bridge_fs_jail::{Jail, names};
 use bridge_queue::{Evidence, RefusedHost, Task};
 use bridge_sandbox::{Error, Host, Sandbox, Sandboxes};
@@ -18,7 +18,6 @@ use crate::{blocking::blocking, check_script, failures::sandbox_failure};
 
 /// How often a check is started, if its sandbox is killed under it.
 const CHECK_TRIES: usize = 3;
-const SETUP_OUTPUT_SIZE: usize = 600;
 
 pub struct TaskSandboxes {
     pub sandboxes: Arc<Sandboxes>,
@@ -107,24 +106,15 @@ impl TaskSandboxes {
             .map(|owner| self.workdirs.task(&owner, &task.spec.cwd))
     }
 
-    pub async fn run_setup(&self, task: &Task) -> Result<(), Failure> {
+    /// Returns the command that has failed, if one has.
+    pub async fn run_setup(&self, task: &Task) -> Result<Option<Check>, Failure> {
         for command in &task.spec.setup {
             let ran = self.run_check(task, command.clone()).await?;
             if !ran.passed() {
-                let how = ran
-                    .exit_code
-                    .map_or("it passed checkTimeoutMs".to_owned(), |code| format!("it exited with {code}"));
-                let why = format!("{how}: {}", text::tail(ran.output.trim_end(), SETUP_OUTPUT_SIZE));
-                return Err(Failure::new(
-                    ErrorCode::SetupFailed,
-                    "setup failed",
-                    command,
-                    why,
-                    "mend that, and send the task again",
-                ));
+                return Ok(Some(ran));
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     pub async fn start(&self, task: &Task) -> Result<(), Failure> {

@@ -92,8 +92,9 @@ impl Snapshots {
             .await
     }
 
-    /// Records what a task has changed by now, without the cost of counting lines. Returns whether it has any files.
-    pub async fn refresh(&self, task: &Task) -> Result<bool, Failure> {
+    /// Records what a task has changed by now, without the cost of counting lines. Returns a fingerprint of
+    /// its files, if it has any.
+    pub async fn refresh(&self, task: &Task) -> Result<Option<[u8; 32]>, Failure> {
         self.try_on_folder(task, CANNOT_COMPARE, |folder, is_secret| folder.refresh(is_secret)).await
     }
 

@@ -6,7 +6,7 @@ use bridge_api::{Check, Conflict, ErrorCode, Failure};
 use bridge_core::text;
 use bridge_fs_jail::names;
 use bridge_queue::{Changes, Task};
-use bridge_workdir::{Checked, OnConflict, TaskFolder, Update};
+use bridge_workdir::{Checked, OnConflict, TaskFolder, Update, Worktree};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::{bounds::Bounds, locks::Locks, sandboxes::TaskSandboxes, snapshots::Snapshots};
@@ -54,8 +54,15 @@ impl Worktrees {
         self.landings.lock(&self.snapshots.on_folder(task, |folder| folder.worktree().project()).await).await
     }
 
-    pub async fn is_behind(&self, owner: &Task) -> Result<bool, Failure> {
-        self.snapshots.try_on_folder(owner, CANNOT_MERGE, |folder, _| folder.worktree().is_behind()).await
+    /// Whether an update has to come before its apply. Its changes must have just been recorded.
+    pub async fn must_merge(&self, owner: &Task) -> Result<bool, Failure> {
+        self.needs_update(owner, !owner.spec.checks.is_empty()).await
+    }
+
+    async fn needs_update(&self, owner: &Task, if_behind: bool) -> Result<bool, Failure> {
+        let needs =
+            move |worktree: Worktree<'_>| Ok(worktree.has_reverts()? || (if_behind && worktree.is_behind()?));
+        self.snapshots.try_on_folder(owner, CANNOT_MERGE, move |folder, _| needs(folder.worktree())).await
     }
 
     /// Brings the project's newer state in, after which the checks have to run again.
@@ -69,7 +76,8 @@ impl Worktrees {
 
     /// Brings it in for an agent that is about to go on. Returns all that the agent has to resolve.
     pub async fn update_for_agent(&self, owner: &Task) -> Result<Vec<Conflict>, Failure> {
-        let (Update::Made(new) | Update::Refused(new)) = match self.is_behind(owner).await? {
+        self.snapshots.refresh(owner).await?;
+        let (Update::Made(new) | Update::Refused(new)) = match self.needs_update(owner, true).await? {
             true => self.update(owner, OnConflict::Leave).await?,
             false => Update::Made(Vec::new()),
         };
@@ -105,8 +113,22 @@ impl Worktrees {
         self.snapshots.try_on_folder(owner, CANNOT_MERGE, |folder, _| folder.mark_before_merge()).await
     }
 
-    /// Must come before a run of the task's checks, so that they cannot pass on what was built from other code.
-    pub async fn outdate_builds(&self, task: &Task) -> Result<(), Failure> {
+    /// Must come before a run of the task's checks, so that they cannot pass on what was made from other code.
+    /// Returns the command of its setup that has failed, if one has.
+    pub async fn prepare_checks(&self, task: &Task) -> Result<Option<Check>, Failure> {
+        let has_merged = async || {
+            matches!(self.snapshots.on_folder(task, TaskFolder::checked).await, Ok(Checked::BeforeMerge))
+        };
+        if task.spec.isolated && !task.spec.setup.is_empty() && (task.keeps_changes() || has_merged().await) {
+            self.outdate_builds(task).await?;
+            if let Some(failed) = self.sandboxes.run_setup(task).await? {
+                return Ok(Some(failed));
+            }
+        }
+        self.outdate_builds(task).await.map(|()| None)
+    }
+
+    async fn outdate_builds(&self, task: &Task) -> Result<(), Failure> {
         let owner = if task.frozen_copy.is_some() { Some(task.clone()) } else { self.owner_of(task).await? };
         let Some(owner) = owner else { return Ok(()) };
         self.snapshots
@@ -118,8 +140,9 @@ impl Worktrees {
     pub async fn check_again(&self, task: &Task) -> Result<Vec<Check>, Failure> {
         self.sandboxes.create(task, Default::default()).await?;
         let run = async {
-            self.sandboxes.run_setup(task).await?;
-            self.outdate_builds(task).await?;
+            if let Some(failed) = self.prepare_checks(task).await? {
+                return Ok(vec![failed]);
+            }
             let mut checks = Vec::new();
             for command in &task.spec.checks {
                 checks.push(self.sandboxes.run_check(task, command.clone()).await?);

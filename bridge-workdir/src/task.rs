@@ -23,7 +23,7 @@ use crate::{
     scan::{Folder, Purpose, scan},
     stored,
     tree::Version,
-    update::{self, BASE, CONFLICTS},
+    update::{self, BASE, CONFLICTS, OUTDATED},
     worktree::VIEW,
 };
 
@@ -36,7 +36,7 @@ const LATEST: &str = "latest";
 const LIVE: &str = "live";
 /// All that serves only to measure changes. The snapshot goes first, or after a crash the source could be compared in
 /// place of the worktree.
-const MEASURES: [&str; 12] = [
+const MEASURES: [&str; 13] = [
     SNAPSHOT,
     PACK,
     BEGUN,
@@ -45,6 +45,7 @@ const MEASURES: [&str; 12] = [
     LOG_START,
     VIEW,
     CONFLICTS,
+    OUTDATED,
     OUTCOME,
     EARLIER,
     LATEST,
@@ -146,13 +147,11 @@ impl TaskFolder {
     }
 
     /// Like [`compare`](Self::compare), without the list, whose counts of lines take a run of git.
-    /// Returns whether any of the task's files has changed.
-    pub fn refresh(&self, is_secret: impl Fn(&Path) -> bool) -> Result<bool> {
-        Ok(self
-            .record_changes(&Writers::default(), &is_secret)?
-            .list
-            .iter()
-            .any(|change| change.status().is_some()))
+    /// Returns a fingerprint of the task's files, if it has changed any.
+    pub fn refresh(&self, is_secret: impl Fn(&Path) -> bool) -> Result<Option<[u8; 32]>> {
+        let changes = self.record_changes(&Writers::default(), &is_secret)?;
+        let has_files = changes.list.iter().any(|change| change.status().is_some());
+        has_files.then(|| changes.fingerprint().map(Into::into)).transpose()
     }
 
     /// The task's files, as they were recorded last.

@@ -58,7 +58,7 @@ pub struct Stamp {
 }
 
 /// What is at a path, in just enough detail to tell two versions apart.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Version {
     Absent,
     File {

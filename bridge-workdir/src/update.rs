@@ -4,18 +4,20 @@
 //! takes the place of the old. After a crash between the two, the next update finds those changes made already.
 
 use std::{
+    collections::HashSet,
     ffi::OsString,
     fs, io,
     path::{Path, PathBuf},
 };
 
 use bridge_core::files::Writers;
+use serde::de::DeserializeOwned;
 
 use crate::{
     Conflict, Direction, Error, Result,
     apply::{Plan, SET_ASIDE},
     baseline::{self, PACK, SNAPSHOT},
-    changes::Role,
+    changes::{Changes, Role},
     compare::Comparison,
     handle::{self, open_folder},
     merge::{self, PROJECT, TASK},
@@ -30,6 +32,8 @@ use crate::{
 pub const CONFLICTS: &str = "conflicts";
 /// In a task's record: the fingerprint of the project that its changes are measured from.
 pub const BASE: &str = "base";
+/// In a task's record: the versions that files had before updates replaced them, by their paths from the top.
+pub const OUTDATED: &str = "outdated";
 /// In a task's record: the files of the next snapshot, once they are complete.
 const NEXT: &str = "next";
 
@@ -55,6 +59,17 @@ pub fn update(places: &Places, on_conflict: OnConflict) -> Result<Update> {
     let Places { record, caches, rollback_file, git, .. } = places;
     rollback::take_back(rollback_file)?;
     finish(record)?;
+    let perform = |plan: Plan<'_>| {
+        // What it replaces is the task's work, which a rollback after a crash needs.
+        plan.perform(
+            rollback_file,
+            None,
+            &tempfile::Builder::new().prefix("merged-").tempdir_in(record)?.keep(),
+        )
+    };
+    if let Some(reverts) = reverts(record)? {
+        perform(Plan::new(git, &reverts, &places.copy(), Direction::Undo, [TASK, PROJECT])?)?;
+    }
     let (top, copy, start) = (&places.top(), &places.copy(), &baseline::linked(record)?);
     let (work, dir) = (tempfile::tempdir_in(record)?, &open_folder(top)?);
     let next = work.path().join(NEXT);
@@ -78,15 +93,14 @@ pub fn update(places: &Places, on_conflict: OnConflict) -> Result<Update> {
     if plan.has_conflicts() && !(on_conflict == OnConflict::Leave && plan.leave_conflicts()) {
         return Ok(Update::Refused(conflicts));
     }
-    let mut left = left_in(record)?;
+    let mut left: Vec<OsString> = list_in(&record.join(CONFLICTS))?;
     left.extend(conflicts.iter().map(|conflict| conflict.path.clone().into()));
     stored::save(&record.join(CONFLICTS), &left)?;
-    // What it replaces is the task's work, which a rollback after a crash needs.
-    plan.perform(
-        rollback_file,
-        None,
-        &tempfile::Builder::new().prefix("merged-").tempdir_in(record)?.keep(),
-    )?;
+    let mut outdated: Vec<(OsString, Version)> = list_in(&record.join(OUTDATED))?;
+    let files = changes.list.iter().filter(|change| change.is_of_a_leaf());
+    outdated.extend(files.map(|change| (change.path.clone(), change.before.clone())));
+    stored::save(&record.join(OUTDATED), &outdated)?;
+    perform(plan)?;
 
     let dir = &open_folder(copy)?;
     let now = scan(Folder { dir, path: copy, source: top }, &start.root, Purpose::Compare { since: 0 })?;
@@ -143,15 +157,30 @@ fn without_bytes(node: &Node) -> Node {
     })
 }
 
-fn left_in(record: &Path) -> Result<Vec<OsString>> {
-    match stored::load(&record.join(CONFLICTS)) {
+/// The recorded changes that only take a file back to before an update, if there are any. Git in the worktree knows
+/// nothing of updates, so a `git checkout` there does that, and landing it would undo the work of others.
+pub fn reverts(record: &Path) -> Result<Option<Changes>> {
+    let outdated: HashSet<(OsString, Version)> = list_in(&record.join(OUTDATED))?.into_iter().collect();
+    if outdated.is_empty() {
+        return Ok(None);
+    }
+    let mut changes = Changes::load(record)?;
+    changes.list.retain(|change| {
+        change.role == Role::Task && outdated.contains(&(change.path.clone(), change.after.clone()))
+    });
+    Ok(Some(changes).filter(|changes| !changes.list.is_empty()))
+}
+
+fn list_in<T: DeserializeOwned>(file: &Path) -> Result<Vec<T>> {
+    match stored::load(file) {
         Err(Error::NoSnapshot) => Ok(Vec::new()),
         loaded => loaded,
     }
 }
 
 pub fn unresolved(places: &Places) -> Result<Vec<Conflict>> {
-    let mut paths: Vec<_> = left_in(&places.record)?.into_iter().map(PathBuf::from).collect();
+    let mut paths: Vec<_> =
+        list_in::<OsString>(&places.record.join(CONFLICTS))?.into_iter().map(PathBuf::from).collect();
     if paths.is_empty() || !places.copy().exists() {
         return Ok(Vec::new());
     }

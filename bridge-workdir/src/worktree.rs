@@ -38,6 +38,11 @@ impl Worktree<'_> {
         self.0.copy().iter().chain(&self.0.subfolder()).collect()
     }
 
+    /// Whether it is on the disk.
+    pub fn exists(self) -> bool {
+        self.0.copy().exists()
+    }
+
     /// The folder that it is a copy of.
     pub fn project(self) -> PathBuf {
         self.0.top()
@@ -69,6 +74,11 @@ impl Worktree<'_> {
         let (top, dir) = (&self.0.top(), &open_folder(&self.0.top())?);
         let now = baseline::look(&self.0.caches, Folder { dir, path: top, source: top })?.fingerprint();
         Ok(base.is_some_and(|base| base != now))
+    }
+
+    /// Whether its recorded changes take back what an update has brought. The next update mends that.
+    pub fn has_reverts(self) -> Result<bool> {
+        Ok(update::reverts(&self.0.record)?.is_some())
     }
 
     /// Brings in what has changed in the project, and from then on measures the task's changes from there. No process

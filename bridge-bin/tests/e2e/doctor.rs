@@ -60,7 +60,7 @@ async fn a_chain_is_healthy_once_a_key_is_entered_and_doctor_starts_nothing() {
         let ran = cli(&bridge, &["doctor"]).await;
         assert_eq!(
             (ran.code, ran.stdout.lines().filter(|line| line.starts_with("ok ")).count()),
-            (Some(0), 9),
+            (Some(0), 10),
             "{ran:?}"
         );
         assert_eq!(ran.stdout.contains("no server runs"), !running, "{ran:?}");

@@ -211,3 +211,27 @@ async fn twenty_clashing_tasks_land_themselves_or_say_why_not() {
     codes.dedup();
     assert_eq!(codes, ["conflicts", "merge-check-failed"]);
 }
+
+#[tokio::test]
+async fn setup_runs_again_on_the_merged_result_and_never_keeps_a_conflict_from_the_agent() {
+    let scratch = Scratch::new();
+    let (bridge, app) = (
+        bridge(&scratch).start().await,
+        repository(&scratch, "app", "echo made >.gitignore; echo 1 >schema"),
+    );
+    let more = json!({
+        "isolation": "worktree", "land": "auto", "setup": ["! grep '<<<' schema && cp schema made"], "checks": ["grep -q 1 made"],
+    });
+    let mut ids = Vec::new();
+    for (gate, work) in [("lock", "touch uv.lock"), ("clash", "echo 1 1 >schema")] {
+        ids.push(submit(&bridge, task(&app, [Step::bash(work).after_gate(gate)], more.clone())).await);
+        scratch.model().wait_for_gate(gate).await;
+    }
+    scratch.sh(&app, "echo 2 >schema");
+    for (id, (gate, code)) in ids.iter().zip([("lock", "merge-check-failed"), ("clash", "conflicts")]) {
+        scratch.model().open_gate(gate);
+        assert_eq!(settled(&bridge, id).await["code"], code);
+    }
+    assert_eq!(retry(&bridge, &ids[1], "echo 2 1 >schema").await["changeState"], "applied");
+    assert_eq!(retry(&bridge, &ids[0], "true").await["result"]["lockFilesChanged"], json!(["uv.lock"]));
+}

@@ -117,8 +117,8 @@ async fn only_the_tools_that_act_lack_the_read_only_hint() {
     let listed = bridge.rpc("tools/list", json!({})).await;
     let tools = listed["tools"].as_array().unwrap().iter();
     let acting = tools.filter(|tool| tool["annotations"]["readOnlyHint"] != true);
-    let expected = "agent_run task_inbox task_cancel task_steer task_apply task_undo approval_respond question_respond set_policy preset_set \
-        rename_session attach_session";
+    let expected = "agent_run task_inbox task_cancel task_retry task_steer task_apply task_undo approval_respond question_respond \
+        set_policy preset_set rename_session attach_session";
     assert_eq!(acting.map(|tool| &tool["name"]).collect::<Vec<_>>(), expected.split(' ').collect::<Vec<_>>());
 }
 

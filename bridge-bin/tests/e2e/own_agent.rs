@@ -121,7 +121,7 @@ impl Target {
         // The command's first call fails because the approval is no longer pending.
         let expected = "200 served\n".repeat(8) + "1 served\n0 served\n";
         assert_eq!(String::from_utf8_lossy(&output.stdout), expected, "{output:?}");
-        assert_eq!(task_count(bridge).await, tasks + 5);
+        assert_eq!(task_count(bridge).await, tasks + 1, "every call names the same task");
         eventually("the approved command", async || self.approved.exists().then_some(())).await;
     }
 }

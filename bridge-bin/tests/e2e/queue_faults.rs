@@ -99,7 +99,8 @@ async fn of_the_readers_in_a_folder_only_the_one_that_was_let_write_has_the_chan
 #[tokio::test]
 async fn a_new_tier_for_a_queued_task_outlasts_a_restart() {
     let scratch = Scratch::new();
-    let (mut bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
+    let mut bridge = bridge(&scratch).settings(json!({"maxAgents": 1})).start().await;
+    let app = scratch.project("app");
     let session = done(&bridge, task(&app, [], json!({"sandbox": "read-only"}))).await["sessionId"].take();
     submit(&bridge, task(&app, held("ahead"), json!({}))).await;
     let queued =
@@ -134,7 +135,7 @@ async fn too_many_idle_agents_hold_no_task_up_behind_a_long_one() {
 }
 
 #[tokio::test]
-async fn the_removal_of_a_large_worktree_holds_up_no_diff() {
+async fn the_removal_of_a_large_worktree_holds_up_no_reply() {
     let scratch = Scratch::new();
     let (bridge, app) = (bridge(&scratch).start().await, scratch.project("app"));
     scratch.sh(&app, "git init -q; echo bulk > .gitignore");
@@ -144,12 +145,13 @@ async fn the_removal_of_a_large_worktree_holds_up_no_diff() {
     let worktree = PathBuf::from(text(&large["worktree"]));
     scratch.sh(&worktree, "mkdir bulk; cd bulk; seq 50000 | xargs mkdir");
 
-    let (applied, ()) = tokio::join!(on(&bridge, "task_apply", &large["taskId"]), async {
-        eventually("the applied file", async || app.join("large").exists().then_some(())).await;
-        assert!(text(&on(&bridge, "task_diff", &small["taskId"]).await["diff"]).contains("+new"));
-        assert!(worktree.exists(), "the diff came only after the removal");
-    });
+    let trash = bridge.state_dir().join("snapshots/trash");
+    let is_removed = || trash.read_dir().unwrap().next().is_none();
+    let applied = on(&bridge, "task_apply", &large["taskId"]).await;
     assert!(applied["ok"] == true && !worktree.exists(), "{applied}");
+    assert!(text(&on(&bridge, "task_diff", &small["taskId"]).await["diff"]).contains("+new"));
+    assert!(!is_removed(), "the replies came only after the removal");
+    eventually("the removal", async || is_removed().then_some(())).await;
 }
 
 #[tokio::test]

@@ -48,9 +48,10 @@ async fn it_opens_whole_and_carries_on() {
     let on = async |tool, task: &Value| bridge.call(tool, json!({"taskId": task["taskId"]})).await;
     for task in [&finished, &unapplied, &queued] {
         let (mut now, mut then) = (on("task_result", task).await, task.clone());
-        // These are shown in the local time zone.
+        // The times are shown in the local time zone, and `next` is advice in words.
         for reply in [&mut now, &mut then] {
-            (reply["createdAt"], reply["finishedAt"]) = (Value::Null, Value::Null);
+            (reply["createdAt"], reply["finishedAt"], reply["next"]) =
+                (Value::Null, Value::Null, Value::Null);
         }
         // That version listed only a background command's line.
         for command in
@@ -59,6 +60,10 @@ async fn it_opens_whole_and_carries_on() {
             *command = json!({"command": command});
         }
         assert_eq!(now["result"].take(), then["result"].take());
+        if let Some(state) = now.get("changeState") {
+            assert_eq!(state, if task == &finished { "in-place" } else { "unapplied" });
+            then["changeState"] = state.clone();
+        }
         assert_eq!(now, then);
     }
 

@@ -57,16 +57,16 @@ async fn the_real_gateway_is_woken_even_after_both_were_down() {
     let (scratch, mut gateway) = (Scratch::new(), Gateway::prepare());
     let hooks = json!({"webhooks": [{"url": gateway.url(), "secret": Gateway::SECRET}]});
     let (mut bridge, ()) = tokio::join!(bridge(&scratch).settings(hooks).start(), gateway.start());
-    let order = task(&scratch.project("app"), [Step::say("Over.")], json!({}));
+    let order = || task(&scratch.project("app"), [Step::say("Over.")], json!({}));
     let woken = async |gateway: &Gateway, task: Value| {
         let prompt = format!("Harness task {}: task.done", text(&task["taskId"]));
         let seen = || gateway.model().agent_requests().iter().any(|it| it.to_string().contains(&prompt));
         eventually("Hermes's model to hear of the task", async || seen().then_some(())).await;
     };
-    woken(&gateway, done(&bridge, order.clone()).await).await;
+    woken(&gateway, done(&bridge, order()).await).await;
 
     gateway.stop();
-    let unheard = done(&bridge, order).await;
+    let unheard = done(&bridge, order()).await;
     eventually("a failed try", async || bridge.log().contains("not delivered").then_some(())).await;
     bridge.kill9().await;
     gateway.start().await;

@@ -69,7 +69,9 @@ pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
 fn land(attempt: &mut Attempt, landing: Landing) {
     attempt.conflicts.clear();
     attempt.phase = match landing {
-        Landing::Over => {
+        Landing::Changed => Phase::Following,
+        Landing::Over { saved_to } => {
+            attempt.saved_to = saved_to;
             attempt.seen_to_end = true;
             Phase::Inspecting
         }

@@ -1,6 +1,6 @@
 //! What an attempt knows.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, path::PathBuf, time::Duration};
 
 use bridge_api::{Activity, Check, Conflict, ErrorCode, Failure};
 use bridge_core::{SandboxMode, SessionId, harness::Job};
@@ -30,6 +30,8 @@ pub struct Attempt {
     pub has_merged: bool,
     /// What stood in the way of its last try to land.
     pub conflicts: Vec<Conflict>,
+    /// Where its landing has saved files.
+    pub saved_to: Option<PathBuf>,
     /// The session's background commands, as last listed.
     pub jobs: Vec<Job>,
     /// Whether the agent is known to have stopped.
@@ -161,6 +163,7 @@ impl Attempt {
             checks: Vec::new(),
             has_merged: false,
             conflicts: Vec::new(),
+            saved_to: None,
             jobs: Vec::new(),
             seen_to_end: false,
             harness_failure: None,

@@ -196,7 +196,8 @@ impl World {
                 Some(Input::Landing(match self.rng.u8(..4) {
                     0 => Landing::Merged,
                     1 => Landing::Conflicts { conflicts, in_worktree: may_repair },
-                    _ => Landing::Over,
+                    2 if self.rng.bool() => Landing::Changed,
+                    _ => Landing::Over { saved_to: None },
                 }))
             }
             Step::Save => {

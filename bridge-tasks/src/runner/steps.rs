@@ -95,6 +95,9 @@ impl Runner {
             if !matches!(step, Step::RunCheck { .. }) {
                 self.check = None;
             }
+            if !matches!(step, Step::Land { .. }) {
+                self.landing_turn.forget_checked();
+            }
             match self.take(step).await {
                 Ok(None) => {}
                 Ok(Some(input)) => self.tell(input),
@@ -154,8 +157,10 @@ impl Runner {
                     let task = self.record()?.task;
                     let check = async move {
                         services.bounds.check_task(&task).await?;
-                        if task.spec.checks.first() == Some(&command) {
-                            services.worktrees.outdate_builds(&task).await?;
+                        if task.spec.checks.first() == Some(&command)
+                            && let Some(failed_setup) = services.worktrees.prepare_checks(&task).await?
+                        {
+                            return Ok(failed_setup);
                         }
                         services.sandboxes.run_check(&task, command).await
                     };
@@ -210,16 +215,18 @@ impl Runner {
         Ok(Input::FolderPrepared { changes: snapshots.begin(task).await, worktree: None, frozen_copy: None })
     }
 
-    async fn land(&mut self, may_repair: bool, until: Option<Duration>) -> Result<Input, Failure> {
-        let (Services { bounds, worktrees, queue, .. }, task) = (&*self.services, &self.record()?.task);
+    async fn land(&mut self, may_repair: bool, until: Option<Duration>) -> Result<Input, StepError> {
+        let (services, task) = (Arc::clone(&self.services), &self.record()?.task);
+        let Services { bounds, worktrees, queue, .. } = &*services;
         let lock = tokio::select! {
             biased;
+            event = next_event(&mut self.followed) => return self.take_event(event).await,
             () = until_stopping(queue, &task.id, &self.wake, until) => return Ok(Input::Woke),
-            lock = self.landing_turn.wait(worktrees, queue, task) => lock,
+            lock = self.landing_turn.wait(worktrees, queue, task) => lock?,
         };
-        let Some(_lock) = lock else { return Ok(Input::Landing(Landing::Over)) };
+        let Some(_lock) = lock else { return Ok(Input::Landing(Landing::Over { saved_to: None })) };
         bounds.check_task(task).await?;
-        self.landing_turn.land(worktrees, task, may_repair).await.map(Input::Landing)
+        Ok(Input::Landing(self.landing_turn.land(worktrees, task, may_repair).await?))
     }
 
     async fn open_session(&mut self, until: Option<Duration>) -> Result<Input, StepError> {
@@ -234,10 +241,14 @@ impl Runner {
         if !task.spec.setup.is_empty() {
             services.sandboxes.create(&task, needs.clone()).await?;
             services.sandboxes.start(&task).await?;
-            tokio::select! {
+            let failed = tokio::select! {
                 biased;
                 () = stop() => return Ok(Input::Woke),
                 ran = services.sandboxes.run_setup(&task) => ran?,
+            };
+            // It may fail on the very conflict or fault that a retry is to mend. It runs again before the checks.
+            if let Some(failed) = failed.filter(|_| !task.keeps_changes()) {
+                return Err(bridge_queue::setup_failure(&failed).into());
             }
         }
         let find_session = async {
@@ -317,12 +328,6 @@ impl Runner {
 
     /// Waits for the next event, the end of the running check, a wake or a moment.
     async fn wait(&mut self, until: Option<Duration>) -> Result<Input, StepError> {
-        let event = async {
-            match &mut self.followed {
-                Some(followed) => followed.events.next().await,
-                None => pending().await,
-            }
-        };
         let check = async {
             match &mut self.check {
                 Some(check) => check.await,
@@ -331,7 +336,7 @@ impl Runner {
         };
         let event = tokio::select! {
             biased;
-            event = event => event,
+            event = next_event(&mut self.followed) => event,
             ran = check => {
                 self.check = None;
                 return Ok(Input::CheckEnded(ran?));
@@ -339,6 +344,10 @@ impl Runner {
             () = self.wake.notified() => return Ok(Input::Woke),
             () = self.services.queue.clock().sleep_until(until) => return Ok(Input::Woke),
         };
+        self.take_event(event).await
+    }
+
+    async fn take_event(&mut self, event: Option<Event>) -> Result<Input, StepError> {
         let event = event.ok_or_else(|| HarnessError::Disconnected("the session's events ended".into()))?;
         if let EventKind::Sandbox(to) = event.kind {
             let (session, task) = (self.session()?, Some(self.id.clone()));
@@ -374,6 +383,13 @@ impl Runner {
     fn session(&self) -> Result<SessionId, HarnessError> {
         let session = self.followed.as_ref().map(|followed| followed.session.clone());
         session.ok_or_else(|| HarnessError::Disconnected("the session is not followed".into()))
+    }
+}
+
+async fn next_event(followed: &mut Option<Followed>) -> Option<Event> {
+    match followed {
+        Some(followed) => followed.events.next().await,
+        None => pending().await,
     }
 }
 

@@ -230,3 +230,15 @@ fn a_folder_that_ignores_itself_does_so_in_a_worktree_too() {
     assert!(changed(&task).is_empty());
     assert_eq!(task.worktree().view().unwrap().shared, [".pytest_cache"]);
 }
+
+#[test]
+fn what_git_takes_back_of_an_update_comes_again_with_the_next() {
+    let project = Project::new("echo 1 | tee f own; commit");
+    let task = in_worktree(&project, "echo task | tee f own");
+    sh(&project.root, "echo other | tee f added");
+    task.worktree().update(OnConflict::Leave).unwrap();
+    sh(&task.worktree().path(), "git checkout --theirs f; git clean -fq");
+    assert!(changed(&task).len() == 3 && task.worktree().has_reverts().unwrap());
+    task.worktree().update(OnConflict::Refuse).unwrap();
+    assert!(changed(&task) == ["own"] && !task.worktree().has_reverts().unwrap());
+}
