@@ -5,6 +5,7 @@
 
 mod endurance;
 mod files;
+mod locomo;
 mod measure;
 mod queue;
 mod sandbox;
@@ -27,6 +28,9 @@ struct Args {
     bridge: PathBuf,
     /// What to time [default: everything]
     groups: Vec<Group>,
+    /// The folder with LoCoMo's conversations, one JSON file each, for `quality`
+    #[arg(long, value_name = "DIR")]
+    locomo: Option<PathBuf>,
     #[command(flatten)]
     sessions: sessions::Options,
 }
@@ -41,6 +45,10 @@ enum Group {
     Queue,
     /// Listing and searching history, beside Harness, rg and zstd
     Sessions,
+    /// Ranked search beside SQLite's FTS5, and a regex beside rg
+    Ranked,
+    /// How often ranked search finds the right session; needs --locomo
+    Quality,
     /// The file tools, beside the reference filesystem server
     Files,
     /// Snapshots of a large repository, beside git status
@@ -61,7 +69,7 @@ enum Group {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Args { bridge, groups, sessions } = Args::parse();
+    let Args { bridge, groups, locomo, sessions } = Args::parse();
     for group in if groups.is_empty() { Group::value_variants() } else { &groups } {
         match group {
             Group::Agents => endurance::agents(&bridge).await,
@@ -72,6 +80,11 @@ async fn main() {
             Group::Files => files::run(&bridge).await,
             Group::Queue => queue::run(&bridge).await,
             Group::Sessions => sessions::run(&bridge, &sessions).await,
+            Group::Ranked => sessions::ranked::run(&bridge, &sessions).await,
+            Group::Quality => match &locomo {
+                Some(folder) => locomo::run(&bridge, folder).await,
+                None => eprintln!("Leaving out quality, which needs --locomo"),
+            },
             Group::Snapshots => snapshots::run(),
             Group::Diff => snapshots::diff(&bridge).await,
             Group::Worktrees => worktrees::run(&bridge).await,

@@ -25,6 +25,6 @@ pub use policy::{Policy, PolicySource};
 pub use report::{
     AgentSummary, Background, ChangedFile, Check, Conflict, Refused, RefusedKind, Report, ToolCall,
 };
-pub use request::{Isolation, Land, OnApproval, TaskRequest, Until};
+pub use request::{Detail, Isolation, Land, OnApproval, TaskRequest, Until};
 pub use task::{Activity, ChangeState, Progress, Status, Task};
 pub use time::{Elapsed, LocalTime};

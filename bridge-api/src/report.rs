@@ -40,6 +40,11 @@ pub struct Report {
     pub omitted_findings: usize,
     /// The agent's answer; for a task that ended early, the last thing that it said.
     pub assistant_text: String,
+    /// How to get the rest of that answer, if its middle is left out.
+    pub answer_cut: Option<String>,
+    /// The first files that the agent handed over as the result of its work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub presented: Vec<String>,
     /// The agent's own summary.
     #[serde(flatten)]
     pub agent_summary: AgentSummary,

@@ -12,19 +12,19 @@ use serde::{Deserialize, Serialize};
 pub struct TaskRequest {
     /// What to do, and how to tell that it is done.
     pub task: String,
-    /// Facts from your memory that the agent needs. It sees nothing else of yours.
+    /// Facts from your memory that the agent needs.
     pub context: Option<String>,
     /// The project folder. Must exist.
     pub cwd: Option<PathBuf>,
     /// Continue this session, in its folder and tier.
     pub session_id: Option<SessionId>,
-    /// A name for the task and its session.
+    /// Names the task and its session.
     pub title: Option<String>,
     /// Agent preset.
     pub preset: Option<String>,
     /// Where the agent may write without approval.
     pub sandbox: Option<SandboxMode>,
-    /// More files and folders that it may read, beyond its repository.
+    /// Paths that it may read beyond its repository.
     #[serde(default)]
     pub read: Vec<PathBuf>,
     /// More hosts, beyond package registries: name, *.name, localhost:5432 or *.
@@ -35,13 +35,17 @@ pub struct TaskRequest {
     pub caller_path: Option<String>,
     /// provider/model, or a model id.
     pub model: Option<String>,
+    /// Reasoning effort, such as off, high or max.
+    pub effort: Option<String>,
     /// Start a new session, not the folder's last one.
     #[serde(default)]
     pub fresh: bool,
     /// Shell commands run afterwards. Done only if all pass. With sessionId, inherited.
     pub checks: Option<Vec<String>>,
-    /// How often a failed check goes back to the agent. Default 0.
+    /// How often a failed check goes back to it. Default 0.
     pub max_repairs: Option<u8>,
+    /// The model for those repairs.
+    pub repair_model: Option<String>,
     /// worktree: work in a private copy, beside other tasks, until task_apply.
     pub isolation: Option<Isolation>,
     /// auto: apply the worktree once it is done, merging and repairing as needed.
@@ -52,14 +56,27 @@ pub struct TaskRequest {
     /// Task ids to be done and applied first. Their summaries join the context.
     #[serde(default)]
     pub after: Vec<TaskId>,
-    /// The same key gives the same task, and another key another.
+    /// The same key gives the same task.
     pub idempotency_key: Option<String>,
     /// Stop after this long. Default 2 hours.
     pub timeout_ms: Option<NonZeroU64>,
     /// Stop after this many model calls.
     pub max_steps: Option<NonZeroU64>,
-    /// Stop after this many uncached input and output tokens.
+    /// Stop after this many uncached tokens.
     pub max_tokens: Option<NonZeroU64>,
+    /// Stop after this cost, by default in USD.
+    pub max_cost: Option<f64>,
+}
+
+/// How many of a task's tool calls its result has: the last few, or as many as fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline, description = "")]
+#[expect(missing_docs, reason = "docs on the variants would turn the schema into a union")]
+pub enum Detail {
+    #[default]
+    Brief,
+    Full,
 }
 
 /// Where a task works: in its folder, or in a private copy of it.

@@ -42,6 +42,8 @@ pub async fn bridge(
         provider: settings.provider.clone(),
         model: settings.model.clone(),
         preset: settings.preset.clone(),
+        max_reused_tokens: settings.max_reused_tokens,
+        prices: settings.prices.clone(),
         max_agents: settings.max_agents.get(),
         max_queue: settings.max_queue.get(),
         max_idle_agents: settings.harness.max_idle_agents.get(),

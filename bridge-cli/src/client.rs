@@ -152,7 +152,13 @@ impl<'a> Client<'a> {
     /// A task, after waiting up to `wait` for its end. The needs of other tasks are left to their own callers.
     pub async fn task(&self, id: &TaskId, wait: Duration) -> Result<TaskReply, Failure> {
         let wait_ms = Some(wait.as_millis() as u64);
-        let request = TaskResult { task_id: id.clone(), wait_ms, on_approval: None, attention: Some(false) };
+        let request = TaskResult {
+            task_id: id.clone(),
+            wait_ms,
+            on_approval: None,
+            detail: Some(bridge_api::Detail::Full),
+            attention: Some(false),
+        };
         self.call_across_restarts(request).await
     }
 

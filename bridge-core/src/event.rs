@@ -41,7 +41,13 @@ pub enum EventKind {
     /// `user/message`: a prompt, or context that Harness injected.
     UserMessage { source: Source, text: String },
     /// `assistant/message`.
-    AssistantMessage { step: StepId, text: String, usage: Option<Usage>, first_token_at: Option<i64> },
+    AssistantMessage {
+        step: StepId,
+        text: String,
+        model: Option<String>,
+        usage: Option<Usage>,
+        first_token_at: Option<i64>,
+    },
     /// The timing and usage of model output that is not a message: a failed `assistant/attempt`, or
     /// the stream chunks that the oldest format logs as rows.
     ModelOutput { step: StepId, usage: Option<Usage>, first_token_at: Option<i64> },
@@ -74,7 +80,7 @@ pub enum EventKind {
     /// `command/run`: a slash command, without the slash.
     Command { line: String },
     /// `compaction/summary`.
-    Compaction { summary: String },
+    Compaction { summary: String, model: Option<String>, usage: Option<Usage> },
     /// `session/title`.
     Title(String),
     /// `sandbox/mode`. A tier that this version does not know is `None`.
@@ -305,6 +311,23 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Uncached input and output tokens, which budgets count.
+    pub fn uncached(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+
+    /// Takes from both what they have in common.
+    pub(crate) fn cancel_out(&mut self, other: &mut Self) {
+        for (own, others) in [
+            (&mut self.input_tokens, &mut other.input_tokens),
+            (&mut self.output_tokens, &mut other.output_tokens),
+            (&mut self.cache_read_tokens, &mut other.cache_read_tokens),
+            (&mut self.cache_write_tokens, &mut other.cache_write_tokens),
+        ] {
+            (*own, *others) = (own.saturating_sub(*others), others.saturating_sub(*own));
+        }
+    }
+
     /// Input tokens, cached or not.
     pub fn all_input(&self) -> u64 {
         self.input_tokens.saturating_add(self.cache_read_tokens).saturating_add(self.cache_write_tokens)

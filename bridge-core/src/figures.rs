@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use crate::{Counters, Event, EventKind, StepId, Usage};
+use crate::{Counters, Event, EventKind, Spend, StepId, Totals};
 use serde::{Deserialize, Serialize};
 
 /// Harness's formulas for a session's figures. It can be stored between two events and go on later.
@@ -11,7 +11,9 @@ pub struct Figures {
     open_step: Option<OpenStep>,
     open_calls: BTreeMap<String, i64>,
     /// The newest usage of a step. A later one for the same step replaces it, unless a retry came between.
-    sample: Option<(StepId, Usage)>,
+    sample: Option<(StepId, Spend)>,
+    /// The usage that no longer changes, by time and model.
+    spends: Vec<Spend>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,10 +32,16 @@ impl Figures {
                 self.open_step = Some(OpenStep { id: *id, started_at: event.time, first_token_at: None });
             }
             EventKind::ModelOutput { step, usage, first_token_at } => {
-                self.output(*step, *usage, *first_token_at)
+                self.output(*step, usage.map(|usage| Spend::new(event.time, None, usage)), *first_token_at)
             }
-            EventKind::AssistantMessage { step, usage, first_token_at, .. } => {
-                self.output(*step, *usage, *first_token_at);
+            EventKind::AssistantMessage { step, model, usage, first_token_at, .. } => {
+                self.output(*step, usage.map(|usage| Spend::new(event.time, None, usage)), *first_token_at);
+                // Only a step's message names the model, also of the tries that failed before it.
+                let newest_first =
+                    self.sample.iter_mut().map(|(_, spend)| spend).chain(self.spends.iter_mut().rev());
+                newest_first
+                    .take_while(|spend| spend.model.is_none())
+                    .for_each(|spend| spend.model.clone_from(model));
                 if let Some(open) = self.open_step.take_if(|open| open.id == *step) {
                     gain.llm_ms = elapsed(open.started_at, event.time);
                     if let Some(first_token_at) = open.first_token_at {
@@ -44,6 +52,10 @@ impl Figures {
                         }
                     }
                 }
+            }
+            // Harness's figures leave it out, but it is paid for.
+            EventKind::Compaction { model, usage: Some(usage), .. } => {
+                self.add_spend(Spend::new(event.time, model.clone(), *usage));
             }
             EventKind::RetryStarted(_) => self.settle_sample(),
             EventKind::ToolCall { call_id, .. } => {
@@ -66,24 +78,51 @@ impl Figures {
     /// The figures so far.
     pub fn counters(&self) -> Counters {
         let mut counters = self.settled;
-        counters.usage += self.sample.unwrap_or_default().1;
+        counters.usage += self.sample.as_ref().map(|(_, spend)| spend.usage).unwrap_or_default();
         counters
     }
 
-    fn output(&mut self, step: StepId, usage: Option<Usage>, first_token_at: Option<i64>) {
+    /// The tokens that are paid for so far.
+    pub fn spends(&self) -> impl Iterator<Item = &Spend> {
+        self.spends.iter().chain(self.sample.as_ref().map(|(_, spend)| spend))
+    }
+
+    fn output(&mut self, step: StepId, spend: Option<Spend>, first_token_at: Option<i64>) {
         if let Some(open) = self.open_step.as_mut().filter(|open| open.id == step) {
             open.first_token_at = open.first_token_at.or(first_token_at);
         }
-        if let Some(usage) = usage {
-            if self.sample.is_some_and(|(sampled, _)| sampled != step) {
+        if let Some(spend) = spend {
+            if self.sample.as_ref().is_some_and(|(sampled, _)| *sampled != step) {
                 self.settle_sample();
             }
-            self.sample = Some((step, usage));
+            self.sample = Some((step, spend));
         }
     }
 
     fn settle_sample(&mut self) {
-        self.settled.usage += self.sample.take().unwrap_or_default().1;
+        if let Some((_, spend)) = self.sample.take() {
+            self.settled.usage += spend.usage;
+            self.add_spend(spend);
+        }
+    }
+
+    fn add_spend(&mut self, spend: Spend) {
+        match self.spends.last_mut() {
+            Some(last) if (last.at, &last.model) == (spend.at, &spend.model) => last.usage += spend.usage,
+            _ => self.spends.push(spend),
+        }
+    }
+}
+
+impl<'a> FromIterator<&'a Figures> for Totals {
+    fn from_iter<I: IntoIterator<Item = &'a Figures>>(all: I) -> Self {
+        let mut totals = Self::default();
+        for figures in all {
+            totals.sessions += 1;
+            totals.counters += figures.counters();
+            totals.spends.extend(figures.spends().cloned());
+        }
+        totals
     }
 }
 
@@ -95,6 +134,7 @@ fn elapsed(from: i64, to: i64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Usage;
 
     #[test]
     fn a_retried_step_counts_its_first_token_and_both_attempts() {
@@ -109,7 +149,13 @@ mod tests {
             (1090, EventKind::ModelOutput { step, usage: usage(1), first_token_at: Some(1080) }),
             (
                 1100,
-                EventKind::AssistantMessage { step, text: "".into(), usage: usage(20), first_token_at: None },
+                EventKind::AssistantMessage {
+                    step,
+                    text: "".into(),
+                    model: Some("m".into()),
+                    usage: usage(20),
+                    first_token_at: None,
+                },
             ),
             (1100, EventKind::ToolCall { call_id: call_id(), name: "bash".into(), arguments: "".into() }),
             (1130, EventKind::ToolResult { call_id: call_id(), text: "".into(), is_error: false }),
@@ -124,5 +170,8 @@ mod tests {
             figures.counters(),
             Counters { turns, steps, llm_ms, tool_ms, ttft_ms, ttft_steps, decode_ms, decode_tokens, usage }
         );
+        let spent: Vec<_> =
+            figures.spends().map(|spend| (spend.model(), spend.usage.output_tokens)).collect();
+        assert_eq!(spent, [("m", 3), ("m", 20)]);
     }
 }

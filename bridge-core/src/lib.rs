@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod cost;
 mod decode;
 mod digest;
 mod error_code;
@@ -13,6 +14,7 @@ mod stats;
 pub mod text;
 pub mod tool_call;
 
+pub use cost::{Cost, Price, Prices, Spend};
 pub use decode::DecodeError;
 pub use digest::{Call, Digest};
 pub use error_code::ErrorCode;
@@ -24,4 +26,4 @@ pub use figures::Figures;
 pub use harness::{Harness, HarnessError};
 pub use ids::{ModelId, SessionId, TaskId};
 pub use sandbox::SandboxMode;
-pub use stats::{Counters, Stats};
+pub use stats::{Counters, Stats, Subagents, Totals};

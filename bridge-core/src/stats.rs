@@ -2,7 +2,7 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Usage;
+use crate::{Cost, Prices, Spend, Usage};
 
 /// Harness's raw figures for a run of events. Unlike [`Stats`], they can be added up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,8 +45,46 @@ impl AddAssign for Counters {
     }
 }
 
+/// The figures of several sessions together.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// How many sessions they cover.
+    pub sessions: usize,
+    /// Their sum.
+    pub counters: Counters,
+    /// The tokens that are paid for.
+    pub spends: Vec<Spend>,
+}
+
+impl Totals {
+    /// Leaves out the steps and tokens that some of its sessions had at an earlier time.
+    pub fn subtract(&mut self, mut earlier: Self) {
+        self.counters.steps = self.counters.steps.saturating_sub(earlier.counters.steps);
+        self.counters.usage.cancel_out(&mut earlier.counters.usage);
+        for mut old in earlier.spends {
+            let same =
+                self.spends.iter_mut().filter(|spend| (spend.at, &spend.model) == (old.at, &old.model));
+            same.for_each(|spend| spend.usage.cancel_out(&mut old.usage));
+        }
+        self.spends.retain(|spend| spend.usage != Usage::default());
+    }
+}
+
+/// What sub-agents used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subagents {
+    /// How many there were.
+    pub count: usize,
+    /// Model calls.
+    pub steps: u64,
+    /// Their tokens.
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
 /// The figures that Harness's own UI derives from [`Counters`]. A ratio with nothing to divide by is 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Stats {
     /// Turns.
@@ -69,6 +107,29 @@ pub struct Stats {
     pub output_tokens: u64,
     /// Input tokens that were cached.
     pub cache_read_tokens: u64,
+    /// What sub-agents used besides.
+    #[serde(rename = "subAgents", skip_serializing_if = "Option::is_none")]
+    pub subagents: Option<Subagents>,
+    /// What it all cost, sub-agents included, unless no model that was used has a price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+}
+
+impl Stats {
+    /// An agent's figures, with those of its sub-agents and the cost of both.
+    pub fn priced<'a>(
+        counters: Counters,
+        spends: impl Iterator<Item = &'a Spend>,
+        subagents: &'a Totals,
+        prices: &Prices,
+    ) -> Self {
+        let Totals { sessions: count, counters: Counters { steps, usage, .. }, .. } = *subagents;
+        Self {
+            subagents: (count > 0).then_some(Subagents { count, steps, usage }),
+            cost: prices.cost(spends.chain(&subagents.spends)),
+            ..counters.into()
+        }
+    }
 }
 
 impl From<Counters> for Stats {
@@ -86,6 +147,8 @@ impl From<Counters> for Stats {
             input_tokens: c.usage.input_tokens,
             output_tokens: c.usage.output_tokens,
             cache_read_tokens: c.usage.cache_read_tokens,
+            subagents: None,
+            cost: None,
         }
     }
 }

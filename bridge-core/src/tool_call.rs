@@ -40,6 +40,13 @@ pub fn escalation(arguments: &str, reason: Option<&str>) -> Option<SandboxMode> 
     named.map(|tier| tier.parse().unwrap_or(SandboxMode::DangerFullAccess)).max()
 }
 
+/// The files that a call hands to the user as the result of the work.
+pub fn presented_files(tool: &str, arguments: &str) -> Vec<String> {
+    let arguments = if tool == "present" { parse(arguments) } else { Value::Null };
+    let files = arguments["files"].as_array().into_iter().flatten();
+    files.filter_map(|file| file["path"].as_str()).map(Into::into).collect()
+}
+
 /// Whether this is the tool that does nothing but ask the user questions.
 pub fn is_question_tool(tool: &str) -> bool {
     tool == "ask_user_question"

@@ -137,8 +137,11 @@ impl Sessions for Dsh {
         }
     }
 
-    async fn select_model(&self, session: &SessionId, model: &ModelId) -> Result<()> {
-        let request = json!({"sessionId": session, "provider": model.provider, "model": model.model});
+    async fn select_model(&self, session: &SessionId, model: &ModelId, effort: Option<&str>) -> Result<()> {
+        let mut request = json!({"sessionId": session, "provider": model.provider, "model": model.model});
+        if let Some(effort) = effort {
+            request["reasoningEffort"] = effort.into();
+        }
         // Harness's own `session/selectModel` would also save the choice as the user's default.
         self.request("bridge.selectModel", request).await
     }

@@ -58,6 +58,7 @@ struct Values {
     working_directory: Option<PathBuf>,
     permissions: Option<Permissions>,
     model_selection: Option<ModelSelection>,
+    context_pressure: Option<ContextPressure>,
     inbox: BTreeMap<String, Vec<InboxItem>>,
 }
 
@@ -65,6 +66,12 @@ struct Values {
 #[serde(rename_all = "camelCase")]
 struct Permissions {
     current_value: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContextPressure {
+    pressure_tokens: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -108,6 +115,7 @@ pub(crate) async fn follow(
         sandbox: logged_tier(&events).unwrap_or(preset_tier),
         preset: values.agent_preset.or(header.agent_preset),
         model: values.model_selection.and_then(|selection| selection.next.or(selection.last_used)),
+        context_tokens: values.context_pressure.and_then(|it| it.pressure_tokens).unwrap_or_default() as u64,
         last_seq,
         turn_open: turn_open(&events).unwrap_or(false),
         inbox: values.inbox.into_values().flatten().collect(),

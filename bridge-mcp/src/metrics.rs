@@ -38,8 +38,8 @@ pub(crate) async fn render(bridge: &Bridge, calls: &CallTimes) -> String {
     registry.register("tool_call_seconds", "How long tool calls took, waits included", calls.0.clone());
     let tasks = Family::<_, Gauge>::default();
     for status in Status::ALL {
-        let total =
-            bridge.tasks.reader.list(Some(status), None, 0, 0).await.map_or(0, |listing| listing.total);
+        let filter = bridge_tasks::TaskFilter { status: Some(status), ..Default::default() };
+        let total = bridge.tasks.reader.list(filter, 0, 0).await.map_or(0, |listing| listing.total);
         tasks.get_or_create(&[("status", status.as_str())]).set(total as i64);
     }
     registry.register("tasks", "Stored tasks", tasks);

@@ -1,12 +1,11 @@
 //! Makes a task's end from its attempt and the evidence.
 
-use std::time::Duration;
-
 use bridge_api::{Background, ChangedFile, ErrorCode, Failure, Refused, RefusedKind};
 use bridge_core::{files::is_lock_file, text};
 use jiff::Timestamp;
 
 use crate::{
+    Settings,
     attempt::Attempt,
     record::{Binding, Changes, End, Record, Stage, Task},
     result::{Omitted, TaskResult, ToolUse},
@@ -14,24 +13,25 @@ use crate::{
     turns::{REFUSED_SIZE, REPAIR_MARK},
     verdict,
 };
+use bridge_core::Stats;
 
 const SCHEDULED: &str = "(a scheduled prompt, whose turns are cancelled)";
 
 /// What a task's end depends on, besides the task itself.
-pub struct Circumstances {
+pub struct Circumstances<'a> {
     pub now: Timestamp,
     /// Whether an unfinished task goes on in this one's worktree.
     pub has_follow_up: bool,
-    pub approval_timeout: Duration,
+    pub settings: &'a Settings,
 }
 
 /// The end of a task that never started.
 pub fn unstarted(task: &Task, failure: Failure, now: Timestamp) -> Ending {
-    let stage = Stage::Ended(End { at: now, failure: Some(failure), session: None });
+    let stage = Stage::Ended(End { at: now, failure: Some(failure), session: None, events: None });
     Ending { record: Record { task: task.clone(), stage }, result: None, session: None }
 }
 
-pub fn of_attempt(task: &Task, attempt: &Attempt, evidence: &Evidence, around: &Circumstances) -> Ending {
+pub fn of_attempt(task: &Task, attempt: &Attempt, evidence: &Evidence, around: &Circumstances<'_>) -> Ending {
     let failure = judge(task, attempt, evidence).err();
     let background = left_running(attempt, evidence);
     let binding = attempt.checkpoint.binding.as_ref();
@@ -72,10 +72,12 @@ pub fn of_attempt(task: &Task, attempt: &Attempt, evidence: &Evidence, around: &
     let result = binding.map(|binding| TaskResult {
         background,
         files_unknown,
-        ..result(binding, attempt, evidence, around.approval_timeout)
+        ..result(binding, attempt, evidence, around.settings)
     });
     let session = binding.map(|binding| session_end(binding, attempt, failure.is_none()));
-    let stage = Stage::Ended(End { at: around.now, failure, session: attempt.bound_session().cloned() });
+    let events = binding.map(|binding| binding.after_seq + 1..=attempt.turns.last_seq);
+    let stage =
+        Stage::Ended(End { at: around.now, failure, session: attempt.bound_session().cloned(), events });
     Ending { record: Record { task: Task { changes, ..task.clone() }, stage }, result, session }
 }
 
@@ -120,12 +122,7 @@ fn left_running(attempt: &Attempt, evidence: &Evidence) -> Vec<Background> {
     evidence.background.iter().cloned().chain(others).collect()
 }
 
-fn result(
-    binding: &Binding,
-    attempt: &Attempt,
-    evidence: &Evidence,
-    approval_timeout: Duration,
-) -> TaskResult {
+fn result(binding: &Binding, attempt: &Attempt, evidence: &Evidence, settings: &Settings) -> TaskResult {
     let (turns, files) = (&attempt.turns, changed_files(evidence));
     let lock_files = files.iter().filter(|file| evidence.was_applied && is_lock_file(file.path.as_ref()));
     let tool_uses = turns.digest.calls.iter().map(|call| ToolUse {
@@ -156,10 +153,16 @@ fn result(
         files_unknown: None,
         only_commits: files.is_empty() && evidence.has_commits,
         background: Vec::new(),
-        refused: turns.approvals.denied(approval_timeout).chain(refused_hosts).collect(),
+        refused: turns.approvals.denied(settings.approval_timeout).chain(refused_hosts).collect(),
         disarmed: evidence.disarmed.clone(),
         discarded: evidence.discarded.clone(),
-        stats: turns.figures.counters().into(),
+        stats: Stats::priced(
+            turns.figures.counters(),
+            turns.figures.spends(),
+            &attempt.subagents,
+            &settings.prices,
+        ),
+        presented: turns.digest.presented.clone(),
         omitted: Omitted { tool_uses: turns.digest.call_count - tool_uses.len(), ..Omitted::default() },
         tool_uses: tool_uses.collect(),
     }

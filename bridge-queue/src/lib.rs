@@ -13,7 +13,8 @@
 //! use bridge_queue::{Effect, Now, Queue, Record, Retry, Settings, Spec, Step, Task};
 //!
 //! let approval_timeout = std::time::Duration::from_secs(300);
-//! let mut queue = Queue::new(Settings { max_agents: 8, worktrees: "/state/worktrees".into(), approval_timeout });
+//! let prices = bridge_core::Prices::default();
+//! let mut queue = Queue::new(Settings { max_agents: 8, worktrees: "/state/worktrees".into(), approval_timeout, prices });
 //! let now = Now::default();
 //! for id in ["first", "second"] {
 //!     let task = Task::new(id.into(), "Fix it".into(), now.wall, Spec::new("/app".into()));
@@ -31,17 +32,20 @@ mod queue;
 mod record;
 mod result;
 mod schedule;
+mod settings;
 mod state;
 mod step;
 mod time;
 mod turns;
 mod verdict;
 
-pub use queue::{Admission, Effect, FolderInUse, Queue, Settings, WriteGrant};
+pub use attempt::no_price;
+pub use queue::{Admission, Effect, FolderInUse, Queue, TaskSubagents, WriteGrant};
 pub use record::{
     Binding, Budget, Changes, Checkpoint, End, Record, Retry, Spec, Stage, Task, worktree_owner,
 };
 pub use result::{Omitted, TaskResult, ToolUse};
+pub use settings::Settings;
 pub use step::{
     Compare, Ending, Evidence, Input, Landing, Message, RefusedHost, SessionEnd, SessionFuture, SessionView,
     Step,

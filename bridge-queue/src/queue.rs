@@ -4,7 +4,6 @@ use std::{
     collections::HashMap,
     mem,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use bridge_api::{ErrorCode, Failure, Status};
@@ -12,6 +11,7 @@ use bridge_core::{SandboxMode, SessionId, TaskId};
 use indexmap::IndexMap;
 
 use crate::{
+    Settings,
     attempt::{self, Attempt},
     ending::{self, Circumstances},
     plans::{Blocker, Known, Plans},
@@ -22,15 +22,13 @@ use crate::{
     time::Now,
 };
 
-/// The settings that a [`Queue`] goes by.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// How many tasks may run at once.
-    pub max_agents: usize,
-    /// The folder that holds the tasks' worktrees.
-    pub worktrees: PathBuf,
-    /// When an unanswered approval is rejected.
-    pub approval_timeout: Duration,
+/// The sub-agents that a task's own agent has set to work.
+#[derive(Clone, Debug, Default)]
+pub struct TaskSubagents {
+    /// Those that it started.
+    pub started: Vec<SessionId>,
+    /// Those of earlier tasks, to which it sent a message.
+    pub continued: Vec<SessionId>,
 }
 
 /// The unfinished tasks.
@@ -266,8 +264,7 @@ impl Queue {
         let attempt = unfinished.attempt()?;
         let attempt::Phase::Inspected(evidence) = &attempt.phase else { return None };
         let has_follow_up = unfinished.task.spec.isolated && self.follow_up_in_worktree(id).is_some();
-        let around =
-            Circumstances { now: now.wall, has_follow_up, approval_timeout: self.settings.approval_timeout };
+        let around = Circumstances { now: now.wall, has_follow_up, settings: &self.settings };
         Some(Step::Commit(Box::new(ending::of_attempt(&unfinished.task, attempt, evidence, &around))))
     }
 
@@ -280,7 +277,7 @@ impl Queue {
         let frees_source = matches!(input, Input::FolderPrepared { .. });
         let confirmed = attempt.confirmed_tickets().len();
         let could_write = attempt.checkpoint.may_write;
-        attempt::apply(task, attempt, input, now);
+        attempt::apply(task, attempt, input, &self.settings.prices, now);
         if attempt.confirmed_tickets().len() > confirmed {
             self.version += 1;
         }
@@ -291,6 +288,14 @@ impl Queue {
         if frees_source {
             self.reschedule(now);
         }
+    }
+
+    /// The sub-agents that a running task has set to work.
+    pub fn subagents(&self, id: &TaskId) -> TaskSubagents {
+        let Some(work) = self.attempt(id).map(|attempt| &attempt.turns.background) else {
+            return TaskSubagents::default();
+        };
+        TaskSubagents { started: work.subagents.clone(), continued: work.continued_subagents.clone() }
     }
 
     /// Lets go of a task whose end is stored as `record`.

@@ -1,6 +1,9 @@
 //! A task as it is stored. The JSON of these types is part of the format of the task store.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+};
 
 use bridge_api::{ChangeState, ErrorCode, Failure, LocalTime, Status};
 use bridge_core::{SandboxMode, SessionId, TaskId};
@@ -71,6 +74,12 @@ pub struct Spec {
     pub preset: Option<String>,
     /// Its model; else Harness's default.
     pub model: Option<String>,
+    /// That model's reasoning effort; else Harness's default.
+    #[serde(default)]
+    pub effort: Option<String>,
+    /// The model of its repair turns, if that is another.
+    #[serde(default)]
+    pub repair_model: Option<String>,
     /// Whether it needs a new session.
     pub fresh: bool,
     /// When it is stopped.
@@ -100,7 +109,7 @@ pub struct Spec {
     pub caller_path: Option<String>,
 }
 
-/// What a task may spend.
+/// What a task may spend, together with its sub-agents.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Budget {
     /// Time, from its start.
@@ -109,6 +118,9 @@ pub struct Budget {
     pub max_steps: Option<u64>,
     /// Uncached input and output tokens.
     pub max_tokens: Option<u64>,
+    /// Money, in the currency of the price list.
+    #[serde(default)]
+    pub max_cost: Option<f64>,
 }
 
 /// Where a task's changes are.
@@ -186,6 +198,9 @@ pub struct End {
     pub failure: Option<Failure>,
     /// The session that it ran in.
     pub session: Option<SessionId>,
+    /// Its events in that session. Format 1 of the store did not keep them.
+    #[serde(default)]
+    pub events: Option<RangeInclusive<u64>>,
 }
 
 impl Changes {
@@ -238,8 +253,10 @@ impl Spec {
             session_title: None,
             preset: None,
             model: None,
+            effort: None,
+            repair_model: None,
             fresh: false,
-            budget: Budget { timeout_ms: u64::MAX, max_steps: None, max_tokens: None },
+            budget: Budget { timeout_ms: u64::MAX, max_steps: None, max_tokens: None, max_cost: None },
             checks: Vec::new(),
             max_repairs: 0,
             after: Vec::new(),
@@ -335,6 +352,17 @@ impl Record {
     /// How it ended, if it has.
     pub fn end(&self) -> Option<&End> {
         if let Stage::Ended(end) = &self.stage { Some(end) } else { None }
+    }
+
+    /// Its events in its session, if it has begun and they are known.
+    pub fn events(&self) -> Option<RangeInclusive<u64>> {
+        match &self.stage {
+            Stage::Queued => None,
+            Stage::Started(checkpoint) => {
+                checkpoint.binding.as_ref().map(|binding| binding.after_seq + 1..=u64::MAX)
+            }
+            Stage::Ended(end) => end.events.clone(),
+        }
     }
 
     /// The task as callers see it, without its result.

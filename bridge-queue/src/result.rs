@@ -14,6 +14,9 @@ pub struct TaskResult {
     pub session: SessionId,
     /// The agent's answer; for a task that ended early, the last thing that it said.
     pub answer: String,
+    /// The files that the agent handed over as the result of its work.
+    #[serde(default)]
+    pub presented: Vec<String>,
     /// What the agent says that it did.
     pub summary: AgentSummary,
     /// The checks, as they were last run.

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use bridge_api::{Background, ChangedFile, Check, Conflict, Failure};
 use bridge_core::{
-    Event, SessionId,
+    Event, SessionId, Totals,
     files::Commit,
     harness::{Job, SessionState},
 };
@@ -164,6 +164,8 @@ pub enum Input {
     Event(Event),
     /// The sub-agents that are at work.
     Subagents(Vec<SessionId>),
+    /// What its sub-agents have used so far.
+    SubagentsUsed(Totals),
     /// The background commands that run.
     Jobs(Vec<Job>),
     /// The running check has ended.

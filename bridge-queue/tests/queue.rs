@@ -17,6 +17,7 @@ fn now() -> Now {
 
 fn queue_of(records: impl IntoIterator<Item = Record>) -> Queue {
     let mut queue = Queue::new(Settings {
+        prices: Default::default(),
         max_agents: 8,
         worktrees: "/worktrees".into(),
         approval_timeout: Duration::MAX,
@@ -41,7 +42,7 @@ fn bound(id: &str, cwd: &str) -> Record {
 
 fn done(queue: &Queue, id: &str, changes: Changes) -> Record {
     let task = Task { changes, ..queue.task(&id.into()).unwrap().clone() };
-    Record { task, stage: Stage::Ended(End { at: now().wall, failure: None, session: None }) }
+    Record { task, stage: Stage::Ended(End { at: now().wall, failure: None, session: None, events: None }) }
 }
 
 fn status(queue: &Queue, id: &str) -> Status {

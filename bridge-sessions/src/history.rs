@@ -1,10 +1,10 @@
-use std::{ops::Range, path::PathBuf, sync::Arc};
+use std::{collections::HashSet, ops::Range, path::PathBuf, sync::Arc};
 
-use bridge_core::{Counters, Event, SessionId};
+use bridge_core::{Event, SessionId, Totals};
 use parking_lot::Mutex;
 
 use crate::{
-    Error, Filter, Found, Query, Scope, Summary, Transcript, Window, catalogue::Catalogue,
+    Error, Filter, Found, Query, Scope, Summary, Transcript, Window, Words, catalogue::Catalogue,
     expected::ExpectedEvents, index::Damaged, search, transcript, view::View,
 };
 
@@ -30,15 +30,6 @@ pub struct Listing {
     pub skipped: usize,
     /// How many of those a newer Harness wrote.
     pub newer: usize,
-}
-
-/// Figures over many sessions, in which no inherited event counts twice.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
-    /// How many sessions they cover.
-    pub sessions: usize,
-    /// Their sum.
-    pub counters: Counters,
 }
 
 /// Where a catalogue comes from. Each is the fallback for a failure of the one before.
@@ -94,14 +85,28 @@ impl History {
         Ok(Arc::clone(&self.current().find(id)?.summary))
     }
 
-    /// The figures of the sessions in `scope`.
+    /// The figures of the sessions in `scope`, in which no inherited event counts twice.
     pub fn totals(&self, scope: &Scope) -> Totals {
-        let mut totals = Totals::default();
-        for session in self.current().within(scope) {
-            totals.sessions += 1;
-            totals.counters += session.own_counters();
+        self.current().within(scope).map(|session| session.own_figures()).collect()
+    }
+
+    /// The sub-agents among `roots`, and those that any of `roots` has started, however indirectly.
+    pub fn subagents(&self, roots: &[SessionId]) -> Vec<Arc<Summary>> {
+        let view = self.current();
+        let all = view.sessions.iter().map(|session| &session.summary);
+        let mut others: Vec<_> = all.filter(|session| session.header.is_subagent()).collect();
+        let (mut family, mut found): (HashSet<_>, _) = (roots.iter().collect(), Vec::new());
+        loop {
+            let belongs = |session: &mut &Arc<Summary>| {
+                session.header.parent_session.iter().chain([&session.header.id]).any(|id| family.contains(id))
+            };
+            let generation: Vec<_> = others.extract_if(.., belongs).collect();
+            if generation.is_empty() {
+                return found;
+            }
+            family.extend(generation.iter().map(|session| &session.header.id));
+            found.extend(generation.into_iter().cloned());
         }
-        totals
     }
 
     /// Reads a stretch of a session. Each event goes through `show` at once, which can make it small.
@@ -116,11 +121,20 @@ impl History {
             .map_err(|skip| skip.into_error(id.clone()))
     }
 
-    /// The sessions in `scope` that match.
+    /// The sessions in `scope` that match: those whose title does, then the others, each newest first.
     pub fn search(&self, query: &Query, scope: &Scope, page: Range<usize>) -> Found {
+        self.with_sound_index(|view| search::exact(view, query, scope, page.clone()))
+    }
+
+    /// The sessions in `scope` that have any of the words, the best first, each with its best passage.
+    pub fn search_words(&self, words: &Words, scope: &Scope, page: Range<usize>) -> Found {
+        self.with_sound_index(|view| search::ranked(view, words, scope, page.clone()))
+    }
+
+    fn with_sound_index(&self, search: impl Fn(&View) -> Result<Found, Damaged>) -> Found {
         let (mut view, mut fallback) = (self.current(), Source::Rebuilt);
         loop {
-            match search::search(&view, query, scope, page.clone()) {
+            match search(&view) {
                 Ok(found) => return found,
                 Err(damage) => tracing::warn!(%damage, "the search index is damaged; building it again"),
             }

@@ -7,13 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use bridge_core::Event;
+use bridge_core::{Event, EventKind};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Header, Part, Summary,
     error::SkipReason,
-    index::{Block, BlockText, Damaged, Writer, grams},
+    index::{Block, BlockText, Damaged, Writer, grams, terms},
     log::{self, Batch, LogFile, Reader},
     visible,
 };
@@ -28,6 +28,7 @@ pub struct Session {
     pub folder: PathBuf,
     pub log: LogFile,
     pub title_mask: u128,
+    pub title_terms: u128,
     pub summary: Arc<Summary>,
     /// Its own visible text, in order.
     pub blocks: Vec<Block>,
@@ -84,7 +85,8 @@ impl Session {
         session.blocks.extend(writer.close(&mut text));
         session.blocks.shrink_to_fit();
         session.log = log.clone();
-        session.title_mask = grams::mask(session.summary.title.as_deref().unwrap_or_default());
+        let title = session.summary.own_title().unwrap_or_default();
+        (session.title_mask, session.title_terms) = (grams::mask(title), terms::mask(title));
         session.fingerprint = log::fingerprint(&file, session.offset)?;
         Ok(session)
     }
@@ -111,6 +113,7 @@ impl Session {
             folder: folder.to_owned(),
             log: log.clone(),
             title_mask: 0,
+            title_terms: 0,
             summary,
             blocks: Vec::new(),
             marks: Vec::new(),
@@ -153,6 +156,13 @@ impl Session {
                 continue;
             };
             summary.push(&event);
+            // In a fork of a fork, all text so far has turned out to be inherited. A torn tail is read again anyway.
+            if matches!(event.kind, EventKind::EndSeed { inherited: true })
+                && batch.end.is_some()
+                && self.before_tail.is_none()
+            {
+                (self.blocks, *text) = (Vec::new(), BlockText::default());
+            }
             if let Some(part) = Part::of(&event.kind).filter(|_| summary.is_own(event.seq)) {
                 text.push(part, event.seq, &visible::searchable(&event.kind));
                 if text.is_full() {

@@ -16,12 +16,14 @@ pub struct Summary {
     pub sandbox: Option<SandboxMode>,
     /// How many frames and rows of its log could not be read.
     pub damaged: u32,
+    /// Whether its last turn has not ended.
+    pub turn_open: bool,
     figures: Figures,
     /// The figures since the inherited events, if there are any.
     own_figures: Option<Box<Figures>>,
     /// The `seq` of its first own event, once that is known.
     pub(crate) own_from: Option<u64>,
-    pub(crate) has_own_title: bool,
+    has_own_title: bool,
     pub(crate) events: u64,
     pub(crate) parts: [u64; Part::COUNT],
     /// The `seq` that its next event will have.
@@ -35,6 +37,7 @@ impl Summary {
             updated_at: header.created_at,
             sandbox: None,
             damaged: 0,
+            turn_open: false,
             figures: Figures::default(),
             own_figures: (header.is_seeded || header.seed_length > 0).then(Box::default),
             own_from: (!header.is_seeded).then_some(header.seed_length),
@@ -52,13 +55,17 @@ impl Summary {
     }
 
     /// The figures without the events that it inherited, which can be added up over sessions.
-    pub fn own_counters(&self) -> Counters {
-        self.own_figures.as_deref().unwrap_or(&self.figures).counters()
+    pub fn own_figures(&self) -> &Figures {
+        self.own_figures.as_deref().unwrap_or(&self.figures)
     }
 
     /// Its prompts and answers.
     pub fn message_count(&self) -> u64 {
         self.parts[Part::Prompt as usize] + self.parts[Part::Answer as usize]
+    }
+
+    pub(crate) fn own_title(&self) -> Option<&str> {
+        self.title.as_deref().filter(|_| self.has_own_title)
     }
 
     pub(crate) fn is_own(&self, seq: u64) -> bool {
@@ -81,6 +88,8 @@ impl Summary {
         }
         match &event.kind {
             EventKind::Title(title) => (self.title, self.has_own_title) = (Some(title.clone()), own),
+            EventKind::TurnStart { .. } => self.turn_open = true,
+            EventKind::TurnEnd { .. } => self.turn_open = false,
             EventKind::Sandbox(tier) => self.sandbox = *tier,
             // A fork of a fork holds its parent's marker too. The last one counts.
             EventKind::EndSeed { inherited: true } => {

@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -22,6 +22,8 @@ use crate::{
 pub struct Scope {
     /// If any are given, only sessions in or under one of these folders.
     pub folders: Vec<PathBuf>,
+    /// Copies of those folders. The sessions in exactly one of these count too.
+    pub copies: HashSet<PathBuf>,
     /// Only sessions that were updated at or after this time, in Unix milliseconds.
     pub since: Option<i64>,
 }
@@ -34,7 +36,8 @@ impl Scope {
     pub(crate) fn holds(&self, session: &Summary) -> bool {
         self.since.is_none_or(|since| session.updated_at >= since)
             && (self.folders.is_empty()
-                || self.folders.iter().any(|folder| is_within(&session.header.cwd, folder)))
+                || self.folders.iter().any(|folder| is_within(&session.header.cwd, folder))
+                || self.copies.contains(&session.header.cwd))
     }
 }
 
@@ -60,6 +63,10 @@ pub(crate) struct View {
     pub sessions: Vec<Arc<Session>>,
     /// The signature of each one's title, side by side so that a query runs through them quickly.
     pub title_masks: Vec<u128>,
+    /// Likewise, the signature of each title's terms.
+    pub title_terms: Vec<u128>,
+    /// The bytes of each one's text.
+    pub sizes: Vec<f32>,
     pub skipped: Vec<(SessionId, SkipReason)>,
     pub segments: Segments,
     /// For each segment, the block in each slot.
@@ -82,6 +89,9 @@ impl View {
         }
         view.sessions.sort_by_cached_key(|session| Reverse(session.summary.updated_at));
         view.title_masks = view.sessions.iter().map(|session| session.title_mask).collect();
+        view.title_terms = view.sessions.iter().map(|session| session.title_terms).collect();
+        let size = |session: &Arc<Session>| session.blocks.iter().map(Block::size).sum::<usize>() as f32;
+        view.sizes = view.sessions.iter().map(size).collect();
         view.slots = view
             .segments
             .0
@@ -101,6 +111,14 @@ impl View {
             }
         }
         view
+    }
+
+    pub fn summary(&self, rank: u32) -> &Arc<Summary> {
+        &self.sessions[rank as usize].summary
+    }
+
+    pub fn block(&self, BlockId { rank, index }: BlockId) -> &Block {
+        &self.sessions[rank as usize].blocks[index as usize]
     }
 
     pub fn within<'a>(&'a self, scope: &'a Scope) -> impl Iterator<Item = &'a Arc<Summary>> {

@@ -40,6 +40,33 @@ impl Part {
     }
 }
 
+/// The parts that a search looks in, one bit each.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Parts(u8);
+
+impl Default for Parts {
+    fn default() -> Self {
+        Self::from_iter([Part::Title, Part::Prompt, Part::Answer, Part::Tool])
+    }
+}
+
+impl FromIterator<Part> for Parts {
+    fn from_iter<I: IntoIterator<Item = Part>>(parts: I) -> Self {
+        Self(parts.into_iter().fold(0, |bits, part| bits | 1 << part as u8))
+    }
+}
+
+impl Parts {
+    /// `part` is a [`Part`], as a number.
+    pub fn has(self, part: u8) -> bool {
+        self.0 >> part & 1 == 1
+    }
+
+    pub fn has_content(self) -> bool {
+        self.0 & !(1 << Part::Title as u8) != 0
+    }
+}
+
 /// The text that a search looks at.
 pub(crate) fn searchable(event: &EventKind) -> Cow<'_, str> {
     match event {
@@ -47,7 +74,7 @@ pub(crate) fn searchable(event: &EventKind) -> Cow<'_, str> {
         | EventKind::AssistantMessage { text, .. }
         | EventKind::ToolResult { text, .. }
         | EventKind::NestedResult { text, .. }
-        | EventKind::Compaction { summary: text }
+        | EventKind::Compaction { summary: text, .. }
         | EventKind::Command { line: text } => text.into(),
         // People search for the command or the code, not for its spelling in JSON.
         EventKind::ToolCall { name, arguments, .. } | EventKind::NestedCall { name, arguments, .. } => {

@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use bridge_sessions::{Filter, History, Part, Query, Scope, Window};
+use bridge_sessions::{Filter, History, Part, Query, Scope, Window, Words};
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
 
@@ -183,6 +183,17 @@ fn check(history: &History, logs: &BTreeMap<u8, Log>, text: &str, regex: bool, c
     assert_eq!((found.total, actual), (expected.len(), expected));
     assert!(found.hits.is_sorted_by_key(|hit| (hit.seq.is_some(), -hit.session.updated_at)));
     assert!(found.hits.iter().all(|hit| caseless(&hit.snippet[hit.highlight.clone()]) == text));
+
+    // A Chinese character is a word of its own wherever it stands, so a scan tells which sessions have it.
+    let parts = [Part::Title, Part::Prompt, Part::Answer, Part::Tool]
+        .into_iter()
+        .chain(context.then_some(Part::Context));
+    let found = history.search_words(&Words::new("录").unwrap().within(parts), &Scope::default(), 0..10);
+    let having = logs.iter().filter(|(_, log)| log.scan(|passage| passage.contains('录'), context).is_some());
+    let mut ids: Vec<_> = found.hits.iter().map(|hit| hit.session.header.id.to_string()).collect();
+    ids.sort();
+    assert_eq!(ids, having.map(|(id, _)| id.to_string()).collect::<Vec<_>>());
+    assert!(found.hits.iter().all(|hit| &hit.snippet[hit.highlight.clone()] == "录"));
 }
 
 fn damage(folder: &Path, file: Index, at: Index, cut: bool) {

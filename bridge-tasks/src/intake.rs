@@ -148,11 +148,14 @@ impl Intake {
             session_title: request.title.clone(),
             preset: request.preset.clone(),
             model: request.model.clone(),
+            effort: request.effort.clone(),
+            repair_model: request.repair_model.clone(),
             fresh: request.fresh,
             budget: Budget {
                 timeout_ms: request.timeout_ms.map_or(default_timeout, NonZeroU64::get),
                 max_steps: request.max_steps.map(NonZeroU64::get),
                 max_tokens: request.max_tokens.map(NonZeroU64::get),
+                max_cost: request.max_cost,
             },
             checks: request
                 .checks

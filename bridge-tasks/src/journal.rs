@@ -100,7 +100,7 @@ impl Journal {
 
     pub async fn ended(&self, ending: Ending) -> Result<(), Failure> {
         let view = ending.record.view();
-        let report = ending.result.as_ref().map(report::fit);
+        let report = ending.result.as_ref().map(|result| report::fit(result, bridge_api::Detail::Brief));
         let task = EndedTask {
             heading: heading(&ending.record, view.status),
             session_id: view.session_id,

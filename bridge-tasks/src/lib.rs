@@ -56,4 +56,5 @@ pub use pool::{choose_model, choose_preset};
 pub use reader::{Listing, Load, Reader, Wait, Waited};
 pub use retry::Retrier;
 pub use settings::{Settings, Webhook};
+pub use store::TaskFilter;
 pub use tasks::Tasks;

@@ -7,11 +7,11 @@ use bridge_core::{
     EventKind, Harness, HarnessError, ModelId, SessionId,
     harness::{Following, Models, Presets},
 };
-use bridge_queue::{Binding, Task};
+use bridge_queue::{Binding, Spec, Task};
 use futures::StreamExt;
 
 use crate::{
-    bounds,
+    Settings, bounds,
     live_queue::LiveQueue,
     step_error::StepError,
     store::{Pooled, Store},
@@ -21,8 +21,7 @@ pub struct Pool {
     pub harness: Arc<dyn Harness>,
     pub store: Store,
     pub queue: Arc<LiveQueue>,
-    /// Where a model is looked for first.
-    pub provider: Option<String>,
+    pub settings: Arc<Settings>,
 }
 
 /// A session that has been checked against the task, followed from its present end.
@@ -76,9 +75,11 @@ impl Pool {
             following = follow().await?;
         }
         bounds::check_session(task, session, &following.state).await?;
-        if let Some(model) = &task.spec.model {
-            let model = choose_model(&self.harness.models().await?, self.provider.as_deref(), Some(model))?;
-            self.harness.select_model(session, &model).await?;
+        let (spec, models) = (&task.spec, self.harness.models().await?);
+        let model =
+            self.model_for(spec, &models, following.state.model.as_ref().filter(|_| spec.model.is_none()))?;
+        if spec.model.is_some() || spec.effort.is_some() {
+            self.harness.select_model(session, &model, spec.effort.as_deref()).await?;
             following = follow().await?;
         }
         let key = pooled.filter(|pooled| is_as_left(pooled, task, &following)).map(|pooled| pooled.key);
@@ -89,9 +90,15 @@ impl Pool {
         let (harness, spec) = (&self.harness, &task.spec);
         let (presets, models) = tokio::try_join!(harness.presets(), harness.models())?;
         let preset = choose_preset(&presets, spec.preset.as_deref())?;
-        let model = choose_model(&models, self.provider.as_deref(), spec.model.as_deref())?;
-        let key = serde_json::json!([spec.cwd.to_string_lossy(), spec.sandbox, preset, model.to_string()])
-            .to_string();
+        let model = self.model_for(spec, &models, None)?;
+        let key = serde_json::json!([
+            spec.cwd.to_string_lossy(),
+            spec.sandbox,
+            preset,
+            model.to_string(),
+            spec.effort
+        ])
+        .to_string();
         if !spec.fresh
             && !spec.isolated
             && let Some(opened) = self.idle(task, &key).await?
@@ -101,8 +108,8 @@ impl Pool {
 
         let session = harness.create_session(task.folder(), Some(preset)).await?;
         self.queue.update(|queue, _| queue.pick_session(&task.id, &session));
-        if model != models.default {
-            harness.select_model(&session, &model).await?;
+        if model != models.default || spec.effort.is_some() {
+            harness.select_model(&session, &model, spec.effort.as_deref()).await?;
         }
         let mut following = harness.follow(&session, None).await?;
         if following.state.sandbox != Some(spec.sandbox) {
@@ -124,13 +131,38 @@ impl Pool {
         Ok(OpenSession::new(session, (!spec.isolated).then_some(key), following))
     }
 
+    /// The model that a task runs on: its session's `own`, or else the one that it asks for. The task is refused now
+    /// if its repair model would fail it later, or if its cost cannot be told.
+    fn model_for(&self, spec: &Spec, models: &Models, own: Option<&ModelId>) -> Result<ModelId, Failure> {
+        let choose = |wanted| choose_model(models, self.settings.provider.as_deref(), wanted);
+        let model = own.cloned().map_or_else(|| choose(spec.model.as_deref()), Ok)?;
+        let for_repairs = spec.repair_model.as_deref().map(|wanted| choose(Some(wanted))).transpose()?;
+        let is_unpriced = |it: &&ModelId| !self.settings.prices.models.contains_key(&it.model);
+        let unpriced = for_repairs.iter().chain([&model]).find(is_unpriced);
+        match unpriced {
+            Some(unpriced) if spec.budget.max_cost.is_some() => Err(bridge_queue::no_price(&unpriced.model)),
+            _ => Ok(model),
+        }
+    }
+
+    /// Gives a session the task's repair model, and returns the model that it had.
+    pub async fn select_repair_model(&self, session: &SessionId, spec: &Spec) -> Result<ModelId, StepError> {
+        let (state, models) = tokio::try_join!(self.harness.inspect(session), self.harness.models())?;
+        let model = choose_model(&models, self.settings.provider.as_deref(), spec.repair_model.as_deref())?;
+        self.harness.select_model(session, &model, spec.effort.as_deref()).await?;
+        Ok(state.model.unwrap_or(models.default))
+    }
+
     async fn idle(&self, task: &Task, key: &str) -> Result<Option<OpenSession>, StepError> {
         for pooled in self.store.pooled(key.to_owned()).await? {
             if !self.queue.update(|queue, _| queue.pick_session(&task.id, &pooled.session)) {
                 continue;
             }
             match self.harness.follow(&pooled.session, Some(pooled.last_seq)).await {
-                Ok(following) if is_as_left(&pooled, task, &following) => {
+                Ok(following)
+                    if is_as_left(&pooled, task, &following)
+                        && following.state.context_tokens <= self.settings.max_reused_tokens =>
+                {
                     return Ok(Some(OpenSession::new(pooled.session, Some(pooled.key), following)));
                 }
                 Err(error @ (HarnessError::Disconnected(_) | HarnessError::Unavailable(_))) => {

@@ -1,17 +1,29 @@
 //! Looking at tasks, and waiting for them. Neither changes anything, so a caller who goes away hides nothing from
 //! the next.
 
-use std::{collections::HashSet, path::Path, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Component, PathBuf},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
-use bridge_api::{Failure, OnApproval, Pending, Status, Task, Until, tools::UnappliedWorktrees};
-use bridge_core::TaskId;
+use bridge_api::{Detail, Failure, OnApproval, Pending, Status, Task, Until, tools::UnappliedWorktrees};
+use bridge_core::{SessionId, TaskId};
 use bridge_fs_jail::Jail;
 use bridge_queue::{Record, TaskResult};
 use jiff::Timestamp;
 
 use crate::{
-    blocking::blocking, bounds::task_not_found, journal::Journal, live_queue::LiveQueue, relay::Relay,
-    report, store::Store, workers::Workers,
+    blocking::blocking,
+    bounds::task_not_found,
+    journal::Journal,
+    live_queue::LiveQueue,
+    relay::Relay,
+    report,
+    store::{Store, TaskFilter},
+    workers::Workers,
 };
 
 /// How soon a wait ends for another task's need that was there before it. The caller may never have heard of that
@@ -28,7 +40,7 @@ pub struct Reader {
     pub(crate) workers: Workers,
 }
 
-/// What ends a wait.
+/// What ends a wait, and what it gives.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wait {
     /// How many of the tasks must have ended.
@@ -39,6 +51,8 @@ pub struct Wait {
     pub ignore_others: bool,
     /// Whether it goes on when all that is left waits for an apply, which someone else must then make.
     pub outlast_apply: bool,
+    /// How much of each result to give.
+    pub detail: Detail,
 }
 
 /// The end of a wait.
@@ -71,7 +85,7 @@ pub struct Load {
 impl Reader {
     /// A task as it is now.
     pub async fn get(&self, id: &TaskId) -> Result<Task, Failure> {
-        self.get_all(std::slice::from_ref(id)).await?.pop().ok_or_else(|| task_not_found(id))
+        self.get_all(std::slice::from_ref(id), Detail::Brief).await?.pop().ok_or_else(|| task_not_found(id))
     }
 
     /// A task as it is now, unless it has ended.
@@ -141,7 +155,7 @@ impl Reader {
                 () = end => {}
             }
         }
-        let tasks = self.get_all(ids).await?;
+        let tasks = self.get_all(ids, how.detail).await?;
         let mut asking: Vec<_> =
             self.relay.pending(is_for_others).into_iter().filter_map(|it| it.task_id).collect();
         let mut listed = HashSet::new();
@@ -149,45 +163,76 @@ impl Reader {
         Ok(Waited { tasks, attention: asking.iter().filter_map(|id| self.get_unfinished(id)).collect() })
     }
 
-    /// The tasks with this status and in exactly this folder.
-    pub async fn list(
-        &self,
-        status: Option<Status>,
-        cwd: Option<&Path>,
-        offset: usize,
-        limit: usize,
-    ) -> Result<Listing, Failure> {
-        let cwd = match cwd.map(Path::to_owned) {
-            Some(cwd) => {
-                let jail = Arc::clone(&self.jail);
-                Some(blocking(move || jail.folders().resolve(&cwd)).await)
-            }
-            None => None,
-        };
-        // Only the queue knows whether an unfinished task is queued, running or asking.
-        if let Some(status) = status.filter(|status| !status.is_final()) {
-            let ids: Vec<_> = {
+    /// A page of the tasks that match.
+    pub async fn list(&self, filter: TaskFilter, offset: usize, limit: usize) -> Result<Listing, Failure> {
+        let filter = self.with_real_paths(filter).await;
+        let (total, records) = if filter.is_counted() {
+            self.store.list(filter, offset, limit).await?
+        } else {
+            let unfinished_status = filter.status.filter(|status| !status.is_final());
+            let mut ids = self.store.find(filter).await?;
+            // Only the queue knows whether an unfinished task is queued, running or asking.
+            if unfinished_status.is_some() {
                 let queue = self.queue.read();
-                let in_folder = |id| {
-                    queue.task(id).is_some_and(|task| cwd.as_ref().is_none_or(|cwd| task.spec.cwd == *cwd))
-                };
-                queue
-                    .ids()
-                    .rev()
-                    .filter(|id| queue.status(id) == Some(status) && in_folder(*id))
-                    .cloned()
-                    .collect()
-            };
-            let tasks =
-                ids.iter().skip(offset).take(limit).filter_map(|id| self.get_unfinished(id)).collect();
-            return Ok(Listing { total: ids.len(), tasks });
-        }
-        let (total, records) = self.store.list(status, cwd, offset, limit).await?;
+                ids.retain(|id| queue.status(id) == unfinished_status);
+            }
+            (ids.len(), self.store.records(ids.into_iter().skip(offset).take(limit).collect()).await?)
+        };
         let view = |record: &Record| {
             let unfinished = record.end().is_none().then(|| self.get_unfinished(&record.task.id));
             unfinished.flatten().unwrap_or_else(|| record.view())
         };
         Ok(Listing { total, tasks: records.iter().map(view).collect() })
+    }
+
+    /// For each event of a session, the task that it is part of. In place of an event, `None` asks for the session's
+    /// newest task.
+    pub async fn tasks_of(
+        &self,
+        events: &[(SessionId, Option<u64>)],
+    ) -> Result<Vec<Option<TaskId>>, Failure> {
+        let mut by_session = HashMap::<_, Vec<_>>::new();
+        if !events.is_empty() {
+            for record in
+                self.store.in_sessions(events.iter().map(|(session, _)| session.clone()).collect()).await?
+            {
+                by_session.entry(record.view().session_id).or_default().push(record);
+            }
+        }
+        let task_of = |(session, seq): &(SessionId, Option<u64>)| {
+            let records = by_session.get(&Some(session.clone()))?;
+            let has_event = |record: &&Record| match record.events() {
+                Some(events) => seq.is_none_or(|seq| events.contains(&seq)),
+                None => records.len() == 1 && record.end().is_some_and(|end| end.session.is_some()),
+            };
+            records.iter().find(has_event).map(|record| record.task.id.clone())
+        };
+        Ok(events.iter().map(task_of).collect())
+    }
+
+    /// Each worktree that there has been of the real path `folder` or of one under it, with that project.
+    pub async fn worktrees_under(&self, folder: PathBuf) -> Result<HashMap<PathBuf, PathBuf>, Failure> {
+        self.store.worktrees_under(folder).await
+    }
+
+    async fn with_real_paths(&self, mut filter: TaskFilter) -> TaskFilter {
+        if filter.cwd.is_none() && filter.path.is_none() {
+            return filter;
+        }
+        let jail = Arc::clone(&self.jail);
+        blocking(move || {
+            filter.cwd = filter.cwd.map(|cwd| jail.folders().resolve(&cwd));
+            filter.path = filter.path.map(|path| {
+                if path.is_absolute() || path.starts_with("~") {
+                    jail.folders().resolve(&path)
+                } else {
+                    path.components().filter(|part| *part != Component::CurDir).collect()
+                }
+            });
+            filter.path.take_if(|path| path.as_os_str().is_empty());
+            filter
+        })
+        .await
     }
 
     /// Whether the awaited tasks themselves end a wait.
@@ -214,10 +259,14 @@ impl Reader {
     }
 
     /// A task leaves the queue only after its end is stored, so it is found in one or the other.
-    async fn get_all(&self, ids: &[TaskId]) -> Result<Vec<Task>, Failure> {
+    async fn get_all(&self, ids: &[TaskId], detail: Detail) -> Result<Vec<Task>, Failure> {
         let unfinished: Vec<_> = ids.iter().map(|id| self.get_unfinished(id)).collect();
         let ended = ids.iter().zip(&unfinished).filter(|(_, task)| task.is_none());
         let ended: Vec<_> = ended.map(|(id, _)| id.clone()).collect();
+        let with_report = move |record: Record, result: Option<TaskResult>| Task {
+            result: result.map(|result| report::fit(&result, detail)),
+            ..record.view()
+        };
         let stored =
             if ended.is_empty() { Vec::new() } else { self.store.with_results(ended, with_report).await? };
         let mut stored = stored.into_iter();
@@ -226,8 +275,4 @@ impl Reader {
         };
         ids.iter().zip(unfinished).map(find).collect()
     }
-}
-
-fn with_report(record: Record, result: Option<TaskResult>) -> Task {
-    Task { result: result.as_ref().map(report::fit), ..record.view() }
 }

@@ -1,12 +1,17 @@
 //! Fits a task's result into a size that is cheap for the caller to read.
 
-use bridge_api::{AgentSummary, Background, Check, Report, ToolCall};
+use bridge_api::{AgentSummary, Background, Check, Detail, Report, ToolCall};
 use bridge_core::{files::Commit, text};
 use bridge_queue::TaskResult;
 use serde::Serialize;
 
 const REPORT_SIZE: usize = 12_000;
 const ANSWER_SIZE: usize = 8_000;
+/// A brief result gets more than its last tool call only while it stays below this size.
+const BRIEF_SIZE: usize = 2_500;
+const BRIEF_CALLS: usize = 3;
+const BRIEF_ARGUMENTS_SIZE: usize = 200;
+const BRIEF_OUTPUT_SIZE: usize = 300;
 const CHECKS_SIZE: usize = 4_000;
 const CHECK_COMMAND_SIZE: usize = 60;
 const FILES_SIZE: usize = 3_000;
@@ -17,18 +22,22 @@ const LISTED_FINDINGS: usize = 5;
 const COMMIT_ID_SIZE: usize = 12;
 const PATH_SIZE: usize = 120;
 const FINDING_SIZE: usize = 300;
+const ANSWER_CUT: &str = "For all of it, call session_log with this sessionId and types: [\"assistant/message\"], \
+    and page with textOffset.";
 const ONLY_COMMITS: &str = "No file differs, but git stored new work in the worktree: a commit, a stash or staged \
     content. task_apply brings only what its files show, so first have this session check that work out.";
 
 /// The room goes first to the answer, then to what the bridge saw, and last to what the agent says and called.
-pub fn fit(result: &TaskResult) -> Report {
-    let mut report = outline(result);
+pub fn fit(result: &TaskResult, detail: Detail) -> Report {
+    let mut report = Report { answer_cut: Some(ANSWER_CUT.into()), ..outline(result) };
     let mut room = (REPORT_SIZE - 1).saturating_sub(json_size(&report));
-    report.assistant_text = text::cut(&result.answer, ANSWER_SIZE.min(room * 5 / 6)).into_owned();
+    report.assistant_text = text::cut_middle(&result.answer, ANSWER_SIZE.min(room * 5 / 6)).into_owned();
+    report.answer_cut.take_if(|_| report.assistant_text == result.answer);
     room = room.saturating_sub(text::size(&report.assistant_text));
-    for add in [add_check_output, add_files, add_summary, add_tool_calls] {
+    for add in [add_check_output, add_files, add_summary] {
         add(&mut report, result, &mut room);
     }
+    add_tool_calls(&mut report, result, room, detail);
     report
 }
 
@@ -45,6 +54,7 @@ fn outline(result: &TaskResult) -> Report {
         &result.other_changes,
         &result.disarmed,
         &result.discarded,
+        &result.presented,
     ];
     let counts = lists.iter().map(|list| list.len()).chain([result.refused.len()]);
     let unlisted: usize = counts.map(|count| count.saturating_sub(LISTED_FINDINGS)).sum();
@@ -65,6 +75,8 @@ fn outline(result: &TaskResult) -> Report {
         discarded: listed(&result.discarded),
         omitted_findings: result.omitted.findings + unlisted,
         assistant_text: String::new(),
+        answer_cut: None,
+        presented: listed(&result.presented),
         agent_summary: AgentSummary::default(),
         checks: result.checks.iter().map(without_output).collect(),
         repairs: result.repairs,
@@ -74,7 +86,7 @@ fn outline(result: &TaskResult) -> Report {
         omitted_files: result.omitted.files + result.files.len(),
         interrupted: result.interruptions,
         background: background(&result.background),
-        stats: result.stats,
+        stats: result.stats.clone(),
         tool_calls: Vec::new(),
         tool_results: Vec::new(),
         omitted_tool_calls: result.omitted.tool_uses + result.tool_uses.len(),
@@ -155,13 +167,27 @@ fn add_summary(report: &mut Report, result: &TaskResult, room: &mut usize) {
     }
 }
 
-fn add_tool_calls(report: &mut Report, result: &TaskResult, room: &mut usize) {
-    for used in result.tool_uses.iter().rev() {
-        let call = ToolCall { name: used.name.clone(), args: used.arguments.clone() };
-        let Some(left) = room.checked_sub(json_size(&(&call, &used.output))) else { break };
-        *room = left;
+fn add_tool_calls(report: &mut Report, result: &TaskResult, mut room: usize, detail: Detail) {
+    let (count, arguments_size, output_size, mut wanted_size) = match detail {
+        Detail::Brief => (
+            BRIEF_CALLS,
+            BRIEF_ARGUMENTS_SIZE,
+            BRIEF_OUTPUT_SIZE,
+            BRIEF_SIZE.saturating_sub(json_size(report)),
+        ),
+        Detail::Full => (usize::MAX, REPORT_SIZE, REPORT_SIZE, room),
+    };
+    for used in result.tool_uses.iter().rev().take(count) {
+        let call =
+            ToolCall { name: used.name.clone(), args: text::cut(&used.arguments, arguments_size).into() };
+        let output = text::cut_middle(&used.output, output_size).into_owned();
+        let size = json_size(&(&call, &output));
+        if size > room || (size > wanted_size && !report.tool_calls.is_empty()) {
+            break;
+        }
+        (room, wanted_size) = (room - size, wanted_size.saturating_sub(size));
         report.tool_calls.insert(0, call);
-        report.tool_results.insert(0, used.output.clone());
+        report.tool_results.insert(0, output);
         report.omitted_tool_calls -= 1;
     }
 }
@@ -191,6 +217,7 @@ mod tests {
         TaskResult {
             session: "s".into(),
             answer: long(),
+            presented: Vec::new(),
             summary: AgentSummary {
                 changes: "x".repeat(summary_size),
                 verification: "ok".into(),
@@ -225,13 +252,16 @@ mod tests {
             let check = Check { command: long(), exit_code: Some(1), timed_out: false, output: long() };
             let file =
                 ChangedFile { path: "a".into(), status: FileStatus::Added, added: Some(1), removed: Some(0) };
-            let report = fit(&TaskResult {
-                checks: vec![check; 10],
-                files: vec![file; 900],
-                disarmed: vec![long(); 20],
-                discarded: vec![long(); 10],
-                ..talkative(summary_size)
-            });
+            let report = fit(
+                &TaskResult {
+                    checks: vec![check; 10],
+                    files: vec![file; 900],
+                    disarmed: vec![long(); 20],
+                    discarded: vec![long(); 10],
+                    ..talkative(summary_size)
+                },
+                Detail::Full,
+            );
             assert!(json_size(&report) < REPORT_SIZE);
             assert_eq!(report.files.as_ref().unwrap().len() + report.omitted_files, 900);
             assert_eq!(report.tool_calls.len() + report.omitted_tool_calls, 500);
@@ -241,8 +271,15 @@ mod tests {
 
     #[test]
     fn the_newest_calls_are_kept() {
-        let report = fit(&talkative(10));
+        let report = fit(&talkative(10), Detail::Full);
         assert!(json_size(&report) < REPORT_SIZE);
         assert_eq!(report.tool_calls.last().unwrap().name, "n499");
+    }
+
+    #[test]
+    fn a_cut_answer_keeps_its_end_and_says_where_the_rest_is() {
+        let report = fit(&TaskResult { answer: long() + "The end.", ..talkative(10) }, Detail::Brief);
+        assert!(report.assistant_text.ends_with("The end.") && report.answer_cut.is_some());
+        assert_eq!((report.tool_calls.len(), report.omitted_tool_calls), (1, 499));
     }
 }

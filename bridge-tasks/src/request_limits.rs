@@ -51,11 +51,17 @@ pub fn check_request(request: &TaskRequest) -> Result<(), Failure> {
         let (why, fix) = ("only a worktree is landed", "pass isolation: worktree too");
         return Err(Failure::new(ErrorCode::InvalidArgument, "invalid argument", "land", why, fix));
     }
+    if let Some(limit) = request.max_cost.filter(|limit| !limit.is_finite() || *limit <= 0.0) {
+        let (why, fix) = ("it is not above zero", "pass an amount, such as 0.5");
+        return Err(Failure::new(ErrorCode::InvalidArgument, "invalid maxCost", limit, why, fix));
+    }
     let session = request.session_id.as_ref().map_or(0, |id| id.as_str().len());
     [
         ("title", size(&request.title)),
         ("preset", size(&request.preset)),
         ("model", size(&request.model)),
+        ("repairModel", size(&request.repair_model)),
+        ("effort", size(&request.effort)),
         ("sessionId", session),
         ("idempotencyKey", size(&request.idempotency_key)),
     ]

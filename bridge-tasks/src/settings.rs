@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use bridge_api::{ApprovalsMode, EventType};
-use bridge_core::SandboxMode;
+use bridge_core::{Prices, SandboxMode};
 
 /// The settings that bind tasks.
 #[derive(Clone)]
@@ -26,6 +26,10 @@ pub struct Settings {
     pub max_queue: usize,
     /// How many idle agents a managed Harness may hold before it is restarted.
     pub max_idle_agents: usize,
+    /// The largest context, in tokens, with which a session is reused unasked.
+    pub max_reused_tokens: u64,
+    /// What tokens cost.
+    pub prices: Prices,
     /// The time budget of a task that names none.
     pub task_timeout: Duration,
     /// How long a finished task is kept.

@@ -89,6 +89,7 @@ impl Tasks {
             max_agents: settings.max_agents,
             worktrees: worktrees.clone(),
             approval_timeout: settings.approval_timeout,
+            prices: settings.prices.clone(),
         }));
         let queue = Arc::new(queue);
         let journal = Arc::new(Journal::new(store.clone(), &settings));
@@ -115,7 +116,7 @@ impl Tasks {
                 harness: harness.clone(),
                 store: store.clone(),
                 queue: queue.clone(),
-                provider: settings.provider.clone(),
+                settings: settings.clone(),
             },
             finisher: Finisher {
                 queue: queue.clone(),

@@ -52,6 +52,8 @@ fn settings(state_dir: &Path) -> Settings {
         max_agents: 8,
         max_queue: 8,
         max_idle_agents: 8,
+        max_reused_tokens: 0,
+        prices: Default::default(),
         task_timeout: hour,
         task_ttl: hour,
         approvals: ApprovalsMode::Off,
@@ -128,7 +130,7 @@ impl Sessions for Panicking {
         unimplemented!()
     }
 
-    async fn select_model(&self, _: &SessionId, _: &ModelId) -> Result<()> {
+    async fn select_model(&self, _: &SessionId, _: &ModelId, _: Option<&str>) -> Result<()> {
         unimplemented!()
     }
 

@@ -3,6 +3,7 @@
 mod ours;
 mod peers;
 mod queries;
+pub mod ranked;
 mod report;
 
 use std::path::{Path, PathBuf};

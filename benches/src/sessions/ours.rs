@@ -114,7 +114,7 @@ impl Ours {
         self.server.take().unwrap().wait().await.unwrap();
     }
 
-    async fn call(&self, tool: &str, arguments: Value, check: impl Fn(&Value)) -> f64 {
+    pub async fn call(&self, tool: &str, arguments: Value, check: impl Fn(&Value)) -> f64 {
         checked(ROUNDS, async || self.bridge.call(tool, arguments.clone()).await, check).await
     }
 

@@ -99,7 +99,7 @@ pub async fn measure(corpus: &Corpus, queries: &[Query], rare: &Query) -> Peers 
     Peers { list, first_search, index_mb, zstd, searches, finds, rg_rare: rg(corpus, rare).await, needles }
 }
 
-async fn rg(corpus: &Corpus, query: &Query) -> f64 {
+pub async fn rg(corpus: &Corpus, query: &Query) -> f64 {
     let mut rg = Command::new("rg");
     rg.args(["-z", "-l", "-i", "--no-config", "--no-ignore"]).args((!query.regex).then_some("-F"));
     rg.args(["--", &query.text]).arg(corpus.store());

@@ -102,7 +102,7 @@ pub fn all(corpus: &Corpus, seed: u64) -> Vec<Query> {
 }
 
 /// The text of a row that a search looks at by default, in the rows that generated sessions have.
-fn visible(row: &Value) -> Option<String> {
+pub fn visible(row: &Value) -> Option<String> {
     let data = &row["data"];
     let text_blocks = |message: &Value| {
         let blocks = message["content"].as_array()?.iter().filter(|block| block["type"] == "text");

@@ -40,7 +40,7 @@ pub struct FilePage {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FsList {
     pub path: String,
-    /// 1 to 5. .git, node_modules and target are entered only by path.
+    /// 1 to 5. Stays out of .git, node_modules, target.
     pub depth: Option<usize>,
     pub offset: Option<usize>,
     /// Default 200, at most 1000.

@@ -42,7 +42,7 @@ pub struct RenameReply {
 #[serde(rename_all = "camelCase")]
 pub struct AttachSession {
     pub session_id: SessionId,
-    /// Default, and the only one that Harness takes: the session's folder.
+    /// Default: the session's folder.
     pub path: Option<PathBuf>,
 }
 

@@ -12,7 +12,7 @@ const DEFAULT_LIMIT: usize = 20;
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Paging {
     pub offset: Option<usize>,
-    /// Default 20, at most 100.
+    /// At most 100.
     pub limit: Option<usize>,
 }
 

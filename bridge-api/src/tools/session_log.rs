@@ -24,7 +24,7 @@ pub struct SessionLog {
     pub around_seq: Option<u64>,
     /// To page back.
     pub before_seq: Option<u64>,
-    /// Skips characters of each text, to page one that has moreChars.
+    /// Pages a text that has moreChars.
     pub text_offset: Option<usize>,
 }
 

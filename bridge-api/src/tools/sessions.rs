@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bridge_core::{SandboxMode, SessionId, Stats};
+use bridge_core::{Cost, SandboxMode, SessionId, Stats, TaskId, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -13,9 +13,9 @@ use crate::LocalTime;
 /// Which sessions count. By default all do.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct SessionFilter {
-    /// This folder and those under it.
+    /// With subfolders.
     pub cwd: Option<PathBuf>,
-    /// Last prompted since: a date, a time, or an age such as 7d.
+    /// Last prompted since a date, time or age (7d).
     pub since: Option<String>,
 }
 
@@ -69,6 +69,8 @@ pub struct SessionRow {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SessionSearch {
     pub query: String,
+    #[serde(rename = "match")]
+    pub matching: Option<Matching>,
     #[serde(default)]
     pub regex: bool,
     /// Default: all but context (what Harness injected).
@@ -78,6 +80,15 @@ pub struct SessionSearch {
     pub filter: SessionFilter,
     #[serde(flatten)]
     pub paging: Paging,
+}
+
+/// Whether a query is text to find, or words to rank by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(description = "")]
+pub enum Matching {
+    Exact,
+    Words,
 }
 
 /// A kind of text in a session.
@@ -101,6 +112,9 @@ pub struct SearchPage {
     /// How many logs could not be searched, if any.
     pub skipped: Option<usize>,
     pub results: Vec<SearchHit>,
+    /// The best sessions for the query's words, if it has several and nothing matches it exactly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub related: Vec<SearchHit>,
 }
 
 /// A session that matches, and one place where it does.
@@ -109,6 +123,8 @@ pub struct SearchPage {
 #[serde(rename_all = "camelCase")]
 pub struct SearchHit {
     pub session_id: SessionId,
+    /// The task that the match is part of, for as long as that is kept.
+    pub task_id: Option<TaskId>,
     pub title: String,
     pub cwd: PathBuf,
     pub updated_at: LocalTime,
@@ -135,6 +151,39 @@ pub struct SessionStats {
     pub session_id: Option<SessionId>,
     #[serde(flatten)]
     pub filter: SessionFilter,
+    pub by: Option<GroupBy>,
+}
+
+/// What tokens and costs are split by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(description = "")]
+pub enum GroupBy {
+    Day,
+    Model,
+    Folder,
+}
+
+/// The tokens and the cost of one day, model or folder.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    #[serde(flatten)]
+    pub key: GroupKey,
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub cost: Option<Cost>,
+}
+
+/// What a group's tokens have in common.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GroupKey {
+    /// A local date.
+    Day(String),
+    Model(String),
+    /// For a worktree, its project.
+    Folder(PathBuf),
 }
 
 /// The figures of one session, or totals.
@@ -150,4 +199,8 @@ pub struct StatsReply {
     pub damaged: Option<u32>,
     #[serde(flatten)]
     pub stats: Stats,
+    /// The newest day first, or else the dearest group.
+    pub groups: Option<Vec<Group>>,
+    /// How many groups did not fit, if any.
+    pub omitted_groups: Option<usize>,
 }

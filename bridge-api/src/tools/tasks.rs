@@ -10,7 +10,7 @@ use serde_with::skip_serializing_none;
 
 use super::page::{Page, Paging};
 use crate::{
-    ChangeState, Failure, LocalTime, OnApproval, Pending, Progress, Refused, Report, Status, Task,
+    ChangeState, Detail, Failure, LocalTime, OnApproval, Pending, Progress, Refused, Report, Status, Task,
     TaskRequest, Until,
 };
 
@@ -27,6 +27,8 @@ pub struct Submission {
     pub wait_ms: Option<u64>,
     /// wait blocks through approvals, for a user who answers in Harness's Web UI.
     pub on_approval: Option<OnApproval>,
+    /// full adds more tool calls.
+    pub detail: Option<Detail>,
 }
 
 /// Submits a task, and by default waits for it.
@@ -44,9 +46,10 @@ pub struct TaskInbox(pub Submission);
 #[serde(rename_all = "camelCase")]
 pub struct TaskResult {
     pub task_id: TaskId,
-    /// Block this long for the task to end. Default 0.
+    /// Default 0.
     pub wait_ms: Option<u64>,
     pub on_approval: Option<OnApproval>,
+    pub detail: Option<Detail>,
     /// false: do not return when other tasks need input.
     pub attention: Option<bool>,
 }
@@ -160,6 +163,11 @@ pub struct TaskSummary {
 pub struct TaskList {
     pub status: Option<Status>,
     pub cwd: Option<PathBuf>,
+    /// Words in its title, text or answer.
+    pub query: Option<String>,
+    /// A file or folder that it changed.
+    pub path: Option<PathBuf>,
+    pub since: Option<String>,
     #[serde(flatten)]
     pub paging: Paging,
 }
@@ -180,6 +188,8 @@ pub struct TaskPage {
 #[serde(rename_all = "camelCase")]
 pub struct TaskRow {
     pub id: TaskId,
+    /// The same as `id`, under the name that the other tools take.
+    pub task_id: TaskId,
     pub status: Status,
     pub title: String,
     pub cwd: PathBuf,

@@ -38,12 +38,17 @@ async fn tasks_share_a_session_per_folder_and_tier_and_count_only_themselves() {
     let first = done(&bridge, task(&app, steps, json!({"title": "First"}))).await;
     let session = text(&first["sessionId"]);
     let after_first = harness.projections(session).await;
-    assert_eq!(first["stats"], expected_stats(&after_first, &Value::Null));
+    let without_cost = |task: &Value| {
+        let mut stats = task["stats"].clone();
+        assert!(stats.as_object_mut().unwrap().remove("cost").is_some(), "{task}");
+        stats
+    };
+    assert_eq!(without_cost(&first), expected_stats(&after_first, &Value::Null));
     assert_eq!(after_first["title"], "First");
 
     let second = done(&bridge, task(&app, [Step::say("Second.").usage(7, 5, 3)], json!({}))).await;
     assert_eq!(second["sessionId"], session);
-    assert_eq!(second["stats"], expected_stats(&harness.projections(session).await, &after_first));
+    assert_eq!(without_cost(&second), expected_stats(&harness.projections(session).await, &after_first));
     assert_eq!((&second["stats"]["inputTokens"], &second["toolCalls"]), (&json!(7), &json!([])));
 
     let steps = [Step::bash("touch two"), Step::escalated_bash("touch three"), Step::say("Could not.")];

@@ -14,11 +14,14 @@ pub fn bridge(scratch: &Scratch) -> BridgeBuilder {
 }
 
 /// The arguments of a task that plays `steps` in `cwd`, with those of `more` added. Each has a key of its own, so that
-/// none is taken for the repeat of another.
+/// none is taken for the repeat of another, and by default asks for the full result.
 pub fn task(cwd: &Path, steps: impl IntoIterator<Item = Step>, mut more: Value) -> Value {
     static KEYS: AtomicUsize = AtomicUsize::new(0);
     if more["idempotencyKey"].is_null() {
         more["idempotencyKey"] = json!(format!("key-{}", KEYS.fetch_add(1, Ordering::Relaxed)));
+    }
+    if more.get("detail").is_none() {
+        more["detail"] = "full".into();
     }
     more["task"] = json!(script(steps));
     more["cwd"] = json!(cwd);
@@ -53,7 +56,9 @@ pub async fn submit(bridge: &Bridge, arguments: Value) -> Value {
 
 /// A task, once it has ended or needs input.
 pub async fn settled(bridge: &Bridge, id: &Value) -> Value {
-    bridge.call("task_result", json!({"taskId": id, "waitMs": 60_000, "attention": false})).await
+    bridge
+        .call("task_result", json!({"taskId": id, "waitMs": 60_000, "attention": false, "detail": "full"}))
+        .await
 }
 
 /// Answers the first approval that a task waits for, and waits for the task.

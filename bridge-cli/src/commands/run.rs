@@ -58,6 +58,9 @@ pub struct Args {
     /// provider/model, or a model id
     #[arg(long)]
     model: Option<String>,
+    /// The model's reasoning effort, such as off, high or max
+    #[arg(long)]
+    effort: Option<String>,
     /// Start a new session
     #[arg(long)]
     fresh: bool,
@@ -70,6 +73,9 @@ pub struct Args {
     /// Stop it after this many uncached input and output tokens
     #[arg(long, value_name = "N")]
     max_tokens: Option<NonZeroU64>,
+    /// Stop it after this cost, in the currency of the price list
+    #[arg(long, value_name = "AMOUNT")]
+    max_cost: Option<f64>,
     /// The same key and arguments give the same task, so a retry is safe
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -79,6 +85,9 @@ pub struct Args {
     /// How often failed checks and conflicts go back to the agent [default: 0]
     #[arg(long, value_name = "N")]
     max_repairs: Option<u8>,
+    /// The model for those repairs
+    #[arg(long, value_name = "MODEL")]
+    repair_model: Option<String>,
     /// Work in a private copy of the folder, to be applied or discarded later
     #[arg(long)]
     worktree: bool,
@@ -110,6 +119,9 @@ impl Args {
             // The client sends it as a header.
             caller_path: None,
             model: self.model,
+            effort: self.effort,
+            repair_model: self.repair_model,
+            max_cost: self.max_cost,
             fresh: self.fresh,
             checks: Some(self.checks).filter(|checks| !checks.is_empty()),
             max_repairs: self.max_repairs,
@@ -127,8 +139,12 @@ impl Args {
 
 pub async fn execute(args: Args, config: &Config, output: Output) -> CommandResult {
     // `Wait` leaves the needs of other tasks for their own callers to hear of.
-    let submission =
-        Submission { request: args.into_request()?, wait_ms: None, on_approval: Some(OnApproval::Wait) };
+    let submission = Submission {
+        request: args.into_request()?,
+        wait_ms: None,
+        on_approval: Some(OnApproval::Wait),
+        detail: None,
+    };
     let client = Client::starting(config).await?.with_own_path();
     // Set up first, so that no Ctrl-C falls between the task's start and our knowing its id.
     let mut interrupts = signal(SignalKind::interrupt()).map_err(failure::system("watching for Ctrl-C"))?;

@@ -1,6 +1,6 @@
 //! `search`.
 
-use bridge_api::tools::{SearchHit, SearchPage, SearchPart, SessionFilter, SessionSearch};
+use bridge_api::tools::{Matching, SearchHit, SearchPage, SearchPart, SessionFilter, SessionSearch};
 
 use super::list_args::ListArgs;
 use crate::{
@@ -16,7 +16,11 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The text to find, in any letter case
-    query: String,
+    #[arg(required = true)]
+    query: Vec<String>,
+    /// Rank sessions by the words, in any order and any form
+    #[arg(long, conflicts_with = "regex")]
+    words: bool,
     /// Read the query as a regular expression
     #[arg(long)]
     regex: bool,
@@ -33,7 +37,8 @@ pub struct Args {
 
 pub async fn execute(args: Args, config: &Config, output: Output) -> CommandResult {
     let request = SessionSearch {
-        query: args.query,
+        query: args.query.join(" "),
+        matching: args.words.then_some(Matching::Words),
         regex: args.regex,
         parts: args.parts,
         filter: SessionFilter { cwd: args.list.cwd()?, since: args.since },
@@ -44,7 +49,12 @@ pub async fn execute(args: Args, config: &Config, output: Output) -> CommandResu
     Ok(exit::success_if(reply.page.total > 0))
 }
 
-fn describe(SearchPage { page, results, .. }: &SearchPage) -> Vec<Span> {
+fn describe(SearchPage { page, results, related, .. }: &SearchPage) -> Vec<Span> {
+    if !related.is_empty() {
+        let heading = Span::Plain("No exact match. These have some of the words:\n\n".into());
+        let footer = Span::Plain("For more, add --words.".into());
+        return [heading].into_iter().chain(related.iter().flat_map(describe_hit)).chain([footer]).collect();
+    }
     let footer = if page.total == 0 {
         "No matches.".into()
     } else if results.is_empty() {

@@ -22,6 +22,10 @@ pub fn describe(task: &Task) -> String {
         let usage =
             format!("{} steps, {} tokens in, {} out", stats.steps, stats.input_tokens, stats.output_tokens);
         fields.extend([("kept", plain(&report.worktree_kept)), ("usage", usage)]);
+        fields.extend(
+            stats.cost.as_ref().map(|cost| ("cost", format!("{:.4} {}", cost.amount, cost.currency))),
+        );
+        fields.push(("presented", report.presented.join(", ")));
     }
     fields.extend([("task", plain(&task.task_id)), ("session", plain(&task.session_id))]);
 

@@ -1,6 +1,6 @@
 //! `tasks` and `cancel`.
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use bridge_api::{
     Status,
@@ -23,12 +23,22 @@ pub struct Args {
     /// Only tasks with this status
     #[arg(long, value_parser = one_of::<Status>(Status::ALL.map(Status::as_str)))]
     status: Option<Status>,
+    /// Only tasks with all these words in their title, text or answer
+    #[arg(long, value_name = "WORDS")]
+    query: Option<String>,
+    /// Only tasks that changed this file or folder
+    #[arg(long)]
+    path: Option<PathBuf>,
+    /// Only tasks since this time, such as 2027-01-31 or 7d
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
     #[command(flatten)]
     list: ListArgs,
 }
 
 pub async fn list(args: Args, config: &Config, output: Output) -> CommandResult {
-    let request = TaskList { status: args.status, cwd: args.list.cwd()?, paging: args.list.paging() };
+    let Args { status, query, path, since, list } = args;
+    let request = TaskList { status, cwd: list.cwd()?, query, path, since, paging: list.paging() };
     output.show(&Client::starting(config).await?.call(request).await?, describe);
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bridge_api::ApprovalsMode;
-use bridge_core::SandboxMode;
+use bridge_core::{Prices, SandboxMode};
 use bridge_mcp::{AllowedHost, AllowedOrigin};
 use bridge_sandbox::Host;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -68,6 +68,12 @@ pub struct Settings {
     /// By default Harness's own. `preset_set` overrides it.
     #[serde(deserialize_with = "empty_as_unset")]
     pub preset: Option<String>,
+    /// A session whose context has more tokens is not reused unasked.
+    #[serde(deserialize_with = "number")]
+    pub max_reused_tokens: u64,
+    /// What a million tokens cost.
+    #[serde(deserialize_with = "null_as_default")]
+    pub prices: Prices,
     /// How many tasks run at once.
     #[serde(deserialize_with = "number")]
     pub max_agents: NonZeroUsize,
@@ -119,6 +125,8 @@ impl Default for Settings {
             provider: None,
             model: None,
             preset: None,
+            max_reused_tokens: 64_000,
+            prices: Prices::default(),
             max_agents: const { NonZeroUsize::new(8).unwrap() },
             max_queue: const { NonZeroUsize::new(1000).unwrap() },
             task_ttl_ms: const { minutes(30 * 24 * 60) },

@@ -96,6 +96,9 @@ fn check(settings: &Settings) -> Result<(), String> {
     {
         return Err("a path in workspaceRoots, stateDir, harness or agent is empty".into());
     }
+    if let Some(model) = settings.prices.invalid_model() {
+        return Err(format!("a price of {model} is negative or not a number"));
+    }
     webhook::check(&settings.webhooks)
 }
 

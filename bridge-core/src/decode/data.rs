@@ -7,7 +7,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    message::{Block, CallSource, Message, spoken, texts},
+    message::{Block, Message, MessageSource, spoken, texts},
     stream::{Chunk, Counts, Stream, StreamEntry},
 };
 use crate::{ApprovalOutcome, EventKind, InboxItem, InboxQueue, Source, StepId, TurnEnd, TurnError};
@@ -67,7 +67,14 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
                     usage: Option<Counts>, #[serde(default)] stream: Stream);
                 let text = spoken(texts(message.as_ref().map_or(&content, |message| &message.content)));
                 let (usage, first_token_at) = (usage.map(Into::into).or(stream.usage), stream.first_token_at);
-                EventKind::AssistantMessage { step: StepId { turn, step }, text, usage, first_token_at }
+                let model = message.and_then(|message| message.source.model);
+                EventKind::AssistantMessage {
+                    step: StepId { turn, step },
+                    text,
+                    model,
+                    usage,
+                    first_token_at,
+                }
             }
             "assistant/attempt" => {
                 read!(turn: u64, step: u64, #[serde(default)] stream: Stream);
@@ -95,8 +102,11 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
             "tool/result" => {
                 read!(message: Option<Message<'a>>, #[serde(default)] call_id: String,
                     #[serde(default)] content: Vec<Block<'a>>, #[serde(default)] is_error: bool);
-                let message =
-                    message.unwrap_or(Message { content, source: CallSource { call_id }, is_error });
+                let message = message.unwrap_or(Message {
+                    content,
+                    source: MessageSource { call_id, model: None },
+                    is_error,
+                });
                 // Before format 4, the result is wrapped in one more block.
                 let (content, is_error) = match message.content.as_slice() {
                     [wrapper] if wrapper.kind == "tool-result" => (&wrapper.content, wrapper.is_error),
@@ -156,8 +166,12 @@ impl<'de> de::DeserializeSeed<'de> for Data<'_> {
                 EventKind::Command { line: line.trim_end().to_owned() }
             }
             "compaction/summary" => {
-                read!(summary: Vec<Block<'a>>);
-                EventKind::Compaction { summary: spoken(texts(&summary)) }
+                read!(summary: Vec<Block<'a>>, model: Option<String>, usage: Option<Counts>);
+                EventKind::Compaction {
+                    summary: spoken(texts(&summary)),
+                    model,
+                    usage: usage.map(Into::into),
+                }
             }
             "session/title" => {
                 read!(title: String);

@@ -14,15 +14,18 @@ pub struct Message<'a> {
     #[serde(borrow)]
     pub content: Vec<Block<'a>>,
     #[serde(default)]
-    pub source: CallSource,
+    pub source: MessageSource,
     #[serde(default)]
     pub is_error: bool,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct CallSource {
+pub struct MessageSource {
+    /// The call that a result belongs to.
     pub call_id: String,
+    /// The model that wrote an answer.
+    pub model: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -24,8 +24,8 @@ pub trait Sessions: Send + Sync {
     /// Sets the session's tier from its next tool call on.
     async fn set_sandbox(&self, session: &SessionId, mode: SandboxMode) -> Result<()>;
 
-    /// Sets the session's model, and leaves the user's default model as it was.
-    async fn select_model(&self, session: &SessionId, model: &ModelId) -> Result<()>;
+    /// Sets the session's model and its reasoning effort, and leaves the user's default model as it was.
+    async fn select_model(&self, session: &SessionId, model: &ModelId, effort: Option<&str>) -> Result<()>;
 
     /// Sets the preset of a session that has had no turn.
     async fn select_preset(&self, session: &SessionId, preset: &str) -> Result<()>;
@@ -53,6 +53,8 @@ pub struct SessionState {
     pub preset: Option<String>,
     /// The model of its next turn, if it has selected or used one.
     pub model: Option<ModelId>,
+    /// The size of its newest request to the model, in tokens.
+    pub context_tokens: u64,
     /// The `seq` of its newest event.
     pub last_seq: u64,
     /// Whether a turn is running.

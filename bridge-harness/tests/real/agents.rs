@@ -73,7 +73,7 @@ async fn bad_input(harness: &Dsh, scratch: &Scratch) {
     let (nobody, model) = (SessionId::from("nobody"), harness.models().await.unwrap().default);
     for result in [
         harness.set_sandbox(&nobody, SandboxMode::ReadOnly).await,
-        harness.select_model(&nobody, &model).await,
+        harness.select_model(&nobody, &model, None).await,
         harness.rename(&nobody, "Title").await.map(drop),
         harness.prompt(&nobody, "id", "Hello", Delivery::NewTurn).await,
         harness.inspect(&nobody).await.map(drop),
@@ -88,7 +88,10 @@ async fn bad_input(harness: &Dsh, scratch: &Scratch) {
     assert_eq!(code(preset.unwrap_err()), "agent-preset/not-found");
     let (session, model) =
         (session_in(harness, scratch, "app").await, ModelId { model: "no".into(), ..model });
-    assert_eq!(code(harness.select_model(&session, &model).await.unwrap_err()), "session/model-unavailable");
+    assert_eq!(
+        code(harness.select_model(&session, &model, None).await.unwrap_err()),
+        "session/model-unavailable"
+    );
 }
 
 async fn a_waiting_prompt(harness: &Dsh, scratch: &Scratch) {

@@ -85,7 +85,7 @@ async fn the_users_default_model_survives_concurrent_selections() {
     };
     let select = async |model: &ModelId| {
         let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
-        harness.select_model(&session, model).await.unwrap();
+        harness.select_model(&session, model, None).await.unwrap();
         rest_of_turn(&mut start_turn(&*harness, &session, [Step::say("Done.")]).await).await;
         assert_eq!(harness.inspect(&session).await.unwrap().model.as_ref(), Some(model));
     };

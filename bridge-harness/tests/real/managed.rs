@@ -30,7 +30,7 @@ async fn a_sessions_model_does_not_become_the_default() {
     let before = profile();
 
     let session = harness.create_session(&scratch.project("app"), None).await.unwrap();
-    harness.select_model(&session, other).await.unwrap();
+    harness.select_model(&session, other, None).await.unwrap();
     rest_of_turn(&mut start_turn(&*harness, &session, [Step::say("Done.")]).await).await;
     assert_eq!(scratch.model().agent_requests()[0]["model"], other.model);
     assert_eq!(harness.models().await.unwrap().default, models.default);

@@ -20,11 +20,7 @@ const DEFAULTS_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) fn tools() -> Vec<Tool<Bridge>> {
     vec![
         Tool::new(Reads, echo, "Gives text back, to check the connection."),
-        Tool::new(
-            Reads,
-            status_get,
-            "Whether Harness is ready (and if not, why), the default model and preset, and the load.",
-        ),
+        Tool::new(Reads, status_get, "Whether Harness is ready, the defaults, and the load."),
         Tool::new(Reads, config_get, "The bridge's settings, with secrets hidden."),
     ]
 }

@@ -196,7 +196,7 @@ fn details_and_text(kind: EventKind) -> (EventDetails, Option<String>) {
         }
         EventKind::UserMessage { text, .. }
         | EventKind::AssistantMessage { text, .. }
-        | EventKind::Compaction { summary: text }
+        | EventKind::Compaction { summary: text, .. }
         | EventKind::Command { line: text }
         | EventKind::Title(text)
         | EventKind::ApprovalPolicy(text)

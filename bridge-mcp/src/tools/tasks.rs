@@ -10,10 +10,10 @@ use bridge_api::{
     },
 };
 use bridge_core::text;
-use bridge_tasks::{Accepted, Wait};
+use bridge_tasks::{Accepted, TaskFilter, Wait};
 use serde::Serialize;
 
-use super::waiting;
+use super::{scope::parse_since, waiting};
 use crate::{
     Bridge, call,
     page::{self, Paged},
@@ -38,8 +38,7 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
         Tool::new(
             Acts,
             task_inbox,
-            "Like agent_run, with the same arguments, but returns the taskId at once. For long work, or several \
-             tasks before one task_wait. Tasks survive restarts.",
+            "Like agent_run, but returns the taskId at once. For long work, or several tasks before one task_wait.",
         )
         .without_argument_descriptions(),
         Tool::new(
@@ -52,7 +51,7 @@ pub(super) fn tools() -> Vec<Tool<Bridge>> {
         Tool::new(
             Acts,
             task_cancel,
-            "Stops a task and all that it started, or what an ended one left running. Its changes, session and partial result stay.",
+            "Stops a task and all that it started or left running. Its changes stay.",
         ),
         Tool::new(
             Acts,
@@ -69,11 +68,15 @@ async fn submit(
     submission: Submission,
     default_wait: Duration,
 ) -> Result<TaskReply, Failure> {
-    let Submission { request, wait_ms, on_approval } = submission;
+    let Submission { request, wait_ms, on_approval, detail } = submission;
     let (intake, limit) = (&bridge.tasks.intake, waiting::limit(wait_ms, default_wait));
     let request = TaskRequest { caller_path: call::caller_path(), ..request };
     let Accepted { id, repeated } = intake.submit(request, !limit.is_zero()).await?;
-    let how = Wait { on_approval: on_approval.unwrap_or_default(), ..Wait::default() };
+    let how = Wait {
+        on_approval: on_approval.unwrap_or_default(),
+        detail: detail.unwrap_or_default(),
+        ..Wait::default()
+    };
     let reply = waiting::for_task(bridge, id.clone(), how, limit).await?;
     // A call that waits is unanswered from its start, and a repeat of it may have been answered since.
     let was_heard = !call::has_hung_up();
@@ -96,6 +99,7 @@ async fn task_result(bridge: Arc<Bridge>, request: TaskResult) -> Result<TaskRep
         on_approval: request.on_approval.unwrap_or_default(),
         ignore_others: request.attention == Some(false),
         outlast_apply: request.attention == Some(false),
+        detail: request.detail.unwrap_or_default(),
         ..Wait::default()
     };
     waiting::for_task(&bridge, request.task_id, how, waiting::limit(request.wait_ms, Duration::ZERO)).await
@@ -141,8 +145,11 @@ fn task_summary(task: Task) -> TaskSummary {
 }
 
 async fn task_list(bridge: Arc<Bridge>, request: TaskList) -> Result<TaskPage, Failure> {
-    let TaskList { status, cwd, paging } = request;
-    let listing = bridge.tasks.reader.list(status, cwd.as_deref(), paging.offset(), paging.limit()).await?;
+    let TaskList { status, cwd, query, path, since, paging } = request;
+    let words = query.iter().flat_map(|query| query.split_whitespace()).map(Into::into).collect();
+    let filter =
+        TaskFilter { status, cwd, words, path, since: since.as_deref().map(parse_since).transpose()? };
+    let listing = bridge.tasks.reader.list(filter, paging.offset(), paging.limit()).await?;
     Ok(TaskPage {
         page: paging.page(listing.tasks.len(), listing.total),
         active: bridge.tasks.reader.load().queue_active,
@@ -152,7 +159,8 @@ async fn task_list(bridge: Arc<Bridge>, request: TaskList) -> Result<TaskPage, F
 
 fn task_row(task: Task) -> TaskRow {
     TaskRow {
-        id: task.task_id,
+        id: task.task_id.clone(),
+        task_id: task.task_id,
         status: task.status,
         title: task.title,
         cwd: task.cwd,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bridge_api::{Activity, Elapsed, Failure};
-use bridge_core::{Event, EventKind};
+use bridge_core::{Event, EventKind, Prices};
 use jiff::Timestamp;
 
 use super::state::{Attempt, Connection, Expected, Listed, Phase};
@@ -19,7 +19,7 @@ const MAX_FRUITLESS_TRIES: u32 = 20;
 /// The pause before the next try grows by this much with each of those.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
+pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, prices: &Prices, now: Now) {
     match input {
         Input::FolderPrepared { changes, worktree, frozen_copy } => {
             task.frozen_copy = frozen_copy;
@@ -30,7 +30,7 @@ pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
         Input::SessionOpened(binding, view) => {
             attempt.checkpoint.binding = Some(binding);
             attempt.picked_session = None;
-            refold(task, attempt, &view, now);
+            refold(task, attempt, &view, prices, now);
             let stale = view.state.inbox.into_iter().filter(|item| turns::is_from_a_task(&item.source));
             attempt.connection.stale_messages = stale.map(|item| item.id).collect();
             attempt.phase = Phase::Saving;
@@ -38,16 +38,23 @@ pub fn apply(task: &mut Task, attempt: &mut Attempt, input: Input, now: Now) {
         Input::Saved => attempt.phase = Phase::Prompting,
         Input::Followed(view) => {
             attempt.is_unsaved = attempt.checkpoint.harness_pid != view.harness_pid;
-            refold(task, attempt, &view, now);
+            refold(task, attempt, &view, prices, now);
             attempt.phase = Phase::Recovering;
         }
         // Harness writes a session to disk before it calls the model, so this one never ran.
         Input::SessionMissing(_) if !attempt.turns.prompted => attempt.phase = Phase::Opening,
         Input::SessionMissing(failure) => give_up(attempt, failure),
-        Input::Event(event) => take_live_event(task, attempt, &event, now),
+        Input::Event(event) => take_live_event(task, attempt, &event, prices, now),
         Input::Subagents(busy) => {
             attempt.connection.listed.subagents = Some(busy);
             attempt.connection.listed.subagents_at = now.steady;
+        }
+        Input::SubagentsUsed(used) => {
+            attempt.subagents = used;
+            if attempt.turns.is_working() || !attempt.turns.background.awaited_subagents.is_empty() {
+                attempt.stop_if_out_of_steps(task.spec.budget);
+                attempt.stop_if_out_of_tokens(task.spec.budget, prices);
+            }
         }
         Input::Jobs(jobs) => {
             attempt.jobs = jobs;
@@ -88,21 +95,21 @@ fn land(attempt: &mut Attempt, landing: Landing) {
 }
 
 /// Reads the session's events from the task's start, as if they had never been seen.
-fn refold(task: &Task, attempt: &mut Attempt, view: &SessionView, now: Now) {
+fn refold(task: &Task, attempt: &mut Attempt, view: &SessionView, prices: &Prices, now: Now) {
     let SessionView { state, backlog, harness_pid } = view;
     attempt.checkpoint.harness_pid = *harness_pid;
     attempt.harness_failure = None;
     attempt.turns = Turns::new(task.request_prefix());
     for event in backlog {
-        fold(task, attempt, event);
+        fold(task, attempt, event, prices);
     }
     attempt.turns.turn_open = state.turn_open;
     attempt.turns.last_seq = state.last_seq;
     attempt.connection = Connection { idle_since: now.steady, ..Connection::default() };
 }
 
-fn take_live_event(task: &Task, attempt: &mut Attempt, event: &Event, now: Now) {
-    fold(task, attempt, event);
+fn take_live_event(task: &Task, attempt: &mut Attempt, event: &Event, prices: &Prices, now: Now) {
+    fold(task, attempt, event, prices);
     if attempt.turns.is_working() {
         attempt.stop_if_overdue(task, now);
     }
@@ -128,36 +135,26 @@ fn take_live_event(task: &Task, attempt: &mut Attempt, event: &Event, now: Now) 
 }
 
 /// Folds an event, notes the progress, and checks the budgets whenever the agent is about to spend more.
-fn fold(task: &Task, attempt: &mut Attempt, event: &Event) {
+fn fold(task: &Task, attempt: &mut Attempt, event: &Event, prices: &Prices) {
     attempt.turns.push(event);
     attempt.checkpoint.may_write |= attempt.turns.approvals.allowed_writing;
     if !attempt.turns.is_working() {
         return;
     }
-    let counters = attempt.turns.figures.counters();
-    let tokens = counters.usage.input_tokens.saturating_add(counters.usage.output_tokens);
+    let used = attempt.used();
     let running_call = attempt.turns.digest.calls.back().filter(|call| call.result.is_none());
     attempt.activity = Some(Activity {
-        steps: counters.steps,
-        tokens,
+        steps: used.steps,
+        tokens: used.usage.uncached(),
         tool: running_call.map(|call| call.name.clone()),
         idle_ms: Elapsed(Timestamp::from_millisecond(event.time).unwrap_or_default()),
     });
 
-    let budget = task.spec.budget;
-    let starts_step = matches!(event.kind, EventKind::StepStart(_));
-    let calls_tool = matches!(event.kind, EventKind::ToolCall { .. });
-    if let Some(limit) = budget.max_steps
-        && starts_step
-        && counters.steps >= limit
-    {
-        attempt.stop_for_budget("maxSteps", limit);
+    if matches!(event.kind, EventKind::StepStart(_)) {
+        attempt.stop_if_out_of_steps(task.spec.budget);
     }
-    if let Some(limit) = budget.max_tokens
-        && (starts_step || calls_tool)
-        && tokens >= limit
-    {
-        attempt.stop_for_budget("maxTokens", limit);
+    if matches!(event.kind, EventKind::StepStart(_) | EventKind::ToolCall { .. }) {
+        attempt.stop_if_out_of_tokens(task.spec.budget, prices);
     }
 }
 

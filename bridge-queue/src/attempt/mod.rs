@@ -3,6 +3,7 @@
 //! `state` holds what is known, `input` takes in what happens, and `next` decides what to do. Recovery is no
 //! separate path: `next` goes only by the session's events, however they were read.
 
+mod budget;
 mod input;
 mod next;
 mod state;
@@ -12,3 +13,4 @@ pub use self::{
     next::next_step,
     state::{Attempt, Phase},
 };
+pub use budget::no_price;

@@ -1,9 +1,9 @@
 //! What an attempt knows.
 
-use std::{collections::VecDeque, path::PathBuf, time::Duration};
+use std::{collections::VecDeque, fmt::Display, path::PathBuf, time::Duration};
 
 use bridge_api::{Activity, Check, Conflict, ErrorCode, Failure};
-use bridge_core::{SandboxMode, SessionId, harness::Job};
+use bridge_core::{SandboxMode, SessionId, Totals, harness::Job};
 
 use crate::{
     record::{Checkpoint, Task},
@@ -19,6 +19,8 @@ pub struct Attempt {
     pub phase: Phase,
     /// The task's share of its session's events.
     pub turns: Turns,
+    /// What its sub-agents have used, as last read from their logs.
+    pub subagents: Totals,
     /// The session that it has picked from the pool, until it is bound to one.
     pub picked_session: Option<SessionId>,
     /// Whether its agent waits for an approval or an answer.
@@ -157,6 +159,7 @@ impl Attempt {
             },
             checkpoint,
             turns: Turns::new(task.request_prefix()),
+            subagents: Totals::default(),
             picked_session: None,
             is_asking: false,
             activity: None,
@@ -199,7 +202,7 @@ impl Attempt {
         }
     }
 
-    pub(super) fn stop_for_budget(&mut self, budget: &str, limit: u64) {
+    pub(super) fn stop_for_budget(&mut self, budget: &str, limit: impl Display) {
         let (why, fix) =
             (format!("the limit was {limit}"), "continue with the sessionId and a larger budget");
         self.stop(Failure::new(ErrorCode::BudgetSpent, "budget spent", budget, why, fix));

@@ -16,6 +16,10 @@ pub struct BackgroundWork {
     /// Those of them that the agent did not ask to run in the background. Harness makes a job of a command that
     /// takes long, and the agent may end its turn to wait for it.
     pub foreground_jobs: HashSet<String>,
+    /// All the sub-agents that the agent has started.
+    pub subagents: Vec<SessionId>,
+    /// Those of earlier tasks that it has set to work again.
+    pub continued_subagents: Vec<SessionId>,
     /// Sub-agents that were set to work, and of whose end the agent has not heard.
     pub awaited_subagents: HashSet<SessionId>,
     /// How the agent's goal stands, if it has set one and not completed it.
@@ -43,8 +47,11 @@ impl BackgroundWork {
             }
             // Every command is a job. Only one that outlasts its step is in the background.
             EventKind::StepEnd(_) => self.ever_started |= !self.open_jobs.is_empty(),
-            EventKind::SubagentStarted { child, background: true } => {
-                self.start(Starts::Subagent(child.clone()))
+            EventKind::SubagentStarted { child, background } => {
+                self.subagents.push(child.clone());
+                if *background {
+                    self.start(Starts::Subagent(child.clone()));
+                }
             }
             EventKind::WorkflowAgent { child } => _ = self.awaited_subagents.remove(child),
             EventKind::UserMessage { source, .. } if source.kind == SourceKind::SubagentEnded => {
@@ -87,6 +94,9 @@ impl BackgroundWork {
         match starts {
             Starts::Subagent(child) => {
                 self.ever_started = true;
+                if !self.subagents.contains(&child) && !self.continued_subagents.contains(&child) {
+                    self.continued_subagents.push(child.clone());
+                }
                 self.awaited_subagents.insert(child);
             }
             Starts::Schedule => self.scheduled = true,

@@ -287,6 +287,7 @@ pub mod tests {
             events.push(EventKind::AssistantMessage {
                 step,
                 text: text.into(),
+                model: None,
                 usage: None,
                 first_token_at: None,
             });

@@ -59,6 +59,7 @@ impl Session {
 
     pub fn state(&self) -> SessionState {
         SessionState {
+            context_tokens: 0,
             cwd: self.folder.clone(),
             working_dir: self.folder.clone(),
             sandbox: Some(self.tier),
@@ -150,6 +151,7 @@ impl Session {
                 }
                 _ => {
                     self.push(EventKind::AssistantMessage {
+                        model: None,
                         step: STEP,
                         text: "ok".into(),
                         usage: None,

@@ -53,7 +53,12 @@ enum Stream {
 }
 
 pub fn new_queue() -> Queue {
-    Queue::new(Settings { max_agents: 3, worktrees: WORKTREES.into(), approval_timeout: Duration::MAX })
+    Queue::new(Settings {
+        max_agents: 3,
+        worktrees: WORKTREES.into(),
+        approval_timeout: Duration::MAX,
+        prices: Default::default(),
+    })
 }
 
 fn failure(code: ErrorCode) -> Failure {

@@ -20,7 +20,7 @@ use crate::{
 
 const FILE: &str = "catalogue";
 /// Raise the number with any change to what is stored, or to how text is decoded, folded or hashed.
-const FORMAT: &str = concat!("3/", env!("CARGO_PKG_VERSION"));
+const FORMAT: &str = concat!("4/", env!("CARGO_PKG_VERSION"));
 
 /// Names are not always UTF-8, which serde asks of a path.
 type Saved<E> = (Vec<Layout>, Vec<(usize, OsString, E)>);

@@ -37,7 +37,7 @@ pub fn mask(text: &str) -> u128 {
 }
 
 /// Gives the same for all characters that match each other. Giving the same for more is harmless.
-fn fold(c: char) -> char {
+pub fn fold(c: char) -> char {
     // From the CJK radicals to Vai, nothing has a case.
     if ('\u{2E80}'..'\u{A640}').contains(&c) {
         return c;

@@ -1,42 +1,16 @@
-//! Reading a segment: its blocks, then its rows, each row followed by its checksum.
+//! Reading a segment: its blocks, then its rows, each row followed by its checksum, and then its postings.
 //!
 //! Files are read, not mapped, so that one cut short under a running search is an error and not a crash.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    os::unix::fs::FileExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, path::Path, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Block, Damaged};
+use super::{Block, Damaged, Layout, Posting, grams::ROWS, postings, terms::Term};
 
 pub struct Segment {
     pub layout: Layout,
     pub(super) file: File,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Layout {
-    pub id: u32,
-    pub slots: u32,
-    pub text_size: u32,
-    /// Random, so that no other segment's rows can pass for this one's.
-    pub(super) seed: u64,
-}
-
-impl Layout {
-    pub fn path(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("{}.segment", self.id))
-    }
-
-    pub(super) fn checksum(&self, row: usize, bits: &[u8]) -> [u8; 8] {
-        xxh3_64_with_seed(bits, self.seed.wrapping_add(row as u64)).to_le_bytes()
-    }
 }
 
 impl Segment {
@@ -44,13 +18,21 @@ impl Segment {
         Ok(Self { file: File::open(layout.path(folder))?, layout })
     }
 
+    /// Where a term is, in the order of the slots.
+    pub fn postings(&self, term: Term) -> Result<Vec<Posting>, Damaged> {
+        postings::read(term, &self.layout, |range| {
+            let mut bytes = vec![0; range.len()];
+            let offset = self.layout.row_offset(ROWS) + u64::from(range.start);
+            self.file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+        })
+    }
+
     /// The slots whose blocks have all of `rows`, and perhaps some that lack one.
     pub fn candidates(&self, rows: &[usize]) -> Result<impl Iterator<Item = usize>, Damaged> {
         let words = self.layout.slots.div_ceil(u64::BITS) as usize;
         let (mut slots, mut stored) = (vec![u64::MAX; words], vec![0; (words + 1) * 8]);
         for &row in rows {
-            let offset = u64::from(self.layout.text_size) + (row * stored.len()) as u64;
-            self.file.read_exact_at(&mut stored, offset)?;
+            self.file.read_exact_at(&mut stored, self.layout.row_offset(row))?;
             let (bits, checksum) = stored.split_at(words * 8);
             if checksum != self.layout.checksum(row, bits) {
                 return Err("a row fails its checksum".into());
@@ -85,7 +67,7 @@ impl Segments {
     /// A block's bytes. `buffer` only ever grows, so that it is not cleared for each block.
     pub fn read<'a>(&self, block: &'a Block, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], Damaged> {
         let place = match block {
-            Block::Held(bytes) => return Ok(bytes),
+            Block::Held(held) => return Ok(&held.bytes),
             Block::Stored(place) => place,
         };
         buffer.resize(buffer.len().max(place.size as usize), 0);

@@ -15,13 +15,16 @@ use std::{
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Block, BlockText, Layout, Passage, Place, Segment,
+    Block, BlockText, Layout, Passage, Place, Posting, Segment,
+    block::HeldBlock,
     grams::{self, ROWS},
+    postings::{self, SLOT_BITS},
 };
 
-/// A query costs a few reads per segment; writing one holds 2 KiB per block in memory.
-const MAX_SLOTS: u32 = 4096;
+/// A query costs a few reads per segment; writing one holds about 5 KiB per block in memory.
+const MAX_SLOTS: u32 = 1 << SLOT_BITS;
 const MAX_TEXT_SIZE: u32 = 256 << 20;
+const MAX_POSTINGS: usize = 2 << 20;
 
 /// Turns blocks of text into [`Block`]s: held ones up to a limit, then stored ones. With no folder, all are held.
 #[derive(Default)]
@@ -40,6 +43,7 @@ struct OpenSegment {
     file: BufWriter<File>,
     /// For each 64 slots, one word of every row. One of these fits the processor's cache.
     groups: Vec<Box<[u64; ROWS]>>,
+    postings: Vec<Posting>,
 }
 
 impl Writer {
@@ -54,7 +58,7 @@ impl Writer {
             None
         } else if self.target.is_none() || self.held + text.0.len() <= self.may_hold {
             self.held += text.0.len();
-            Some(Block::Held(text.0.as_slice().into()))
+            Some(Block::Held(Arc::new(HeldBlock::new(&text.0))))
         } else {
             self.store(&text.0).map(Block::Stored).map_err(|error| self.failure = Some(error)).ok()
         };
@@ -79,7 +83,10 @@ impl Writer {
             (None, None) => return Err(io::ErrorKind::NotFound.into()),
         };
         let place = open.add(block)?;
-        if open.layout.slots == MAX_SLOTS || open.layout.text_size >= MAX_TEXT_SIZE {
+        if open.layout.slots == MAX_SLOTS
+            || open.layout.text_size >= MAX_TEXT_SIZE
+            || open.postings.len() >= MAX_POSTINGS
+        {
             self.seal()?;
         }
         Ok(place)
@@ -87,7 +94,9 @@ impl Writer {
 
     /// Nothing is synced: what a crash loses fails its checksum, and is built again.
     fn seal(&mut self) -> io::Result<()> {
-        let Some(OpenSegment { layout, mut file, groups }) = self.open.take() else { return Ok(()) };
+        let Some(OpenSegment { mut layout, mut file, groups, postings }) = self.open.take() else {
+            return Ok(());
+        };
         let mut bits = Vec::new();
         for row in 0..ROWS {
             bits.clear();
@@ -95,6 +104,7 @@ impl Writer {
             file.write_all(&bits)?;
             file.write_all(&layout.checksum(row, &bits))?;
         }
+        layout.postings_size = postings::write(postings, &layout, &mut file)?;
         self.written.push(Segment { layout, file: file.into_inner()? });
         Ok(())
     }
@@ -102,10 +112,16 @@ impl Writer {
 
 impl OpenSegment {
     fn create(folder: &Path, id: u32) -> io::Result<Self> {
-        let layout = Layout { id, slots: 0, text_size: 0, seed: RandomState::new().hash_one(id) };
+        let layout =
+            Layout { id, slots: 0, text_size: 0, postings_size: 0, seed: RandomState::new().hash_one(id) };
         let file =
             File::options().read(true).write(true).create_new(true).mode(0o600).open(layout.path(folder))?;
-        Ok(Self { layout, file: BufWriter::with_capacity(256 << 10, file), groups: Vec::new() })
+        Ok(Self {
+            layout,
+            file: BufWriter::with_capacity(256 << 10, file),
+            groups: Vec::new(),
+            postings: Vec::new(),
+        })
     }
 
     fn add(&mut self, block: &[u8]) -> io::Result<Place> {
@@ -115,9 +131,9 @@ impl OpenSegment {
         }
         let (group, bit) = (&mut *self.groups[(slot / u64::BITS) as usize], 1 << (slot % u64::BITS));
         for passage in Passage::all_in(block) {
-            let text = std::str::from_utf8(passage.text).map_err(io::Error::other)?;
-            grams::for_each_row(text, |row| group[row] |= bit);
+            grams::for_each_row(passage.as_str(), |row| group[row] |= bit);
         }
+        Posting::add_block(block, slot, &mut self.postings);
         self.file.write_all(block)?;
         let size = u32::try_from(block.len()).map_err(io::Error::other)?;
         (self.layout.slots, self.layout.text_size) = (slot + 1, offset + size);

@@ -46,6 +46,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether another session's agent started it.
+    pub fn is_subagent(&self) -> bool {
+        self.origin.as_deref() == Some("subagent")
+    }
+
     pub(crate) fn decode(row: &[u8]) -> Result<Self, SkipReason> {
         #[derive(Deserialize)]
         struct Versioned {

@@ -4,5 +4,6 @@ mod dispatch;
 mod finish;
 mod landing;
 mod steps;
+mod subagents;
 
 pub use self::{dispatch::dispatch, finish::Finisher, steps::Services};

@@ -4,16 +4,16 @@ use std::{future::pending, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use bridge_api::{Actor, AuditEntry, Check, Conflict, ErrorCode, Failure, TierChange};
 use bridge_core::{
-    Event, EventKind, Harness, HarnessError, SessionId, TaskId,
+    Event, EventKind, Harness, HarnessError, ModelId, SessionId, TaskId,
     harness::{Delivery, Following},
 };
 use bridge_queue::{Binding, Changes, Input, Landing, Message, Record, SessionView, Step, Task};
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::sync::Notify;
 
-use super::{finish::Finisher, landing::LandingTurn};
+use super::{finish::Finisher, landing::LandingTurn, subagents::SubagentMeter};
 use crate::{
-    blocking::blocking,
+    blocking::{blocking, with_harness_timeout},
     bounds::{self, Bounds},
     journal::Journal,
     live_queue::LiveQueue,
@@ -53,6 +53,9 @@ pub struct Runner {
     /// What its agent is to resolve, if an update of its worktree came before its prompt.
     conflicts: Vec<Conflict>,
     landing_turn: LandingTurn,
+    subagent_meter: SubagentMeter,
+    /// The model that its session had, once the repair model has taken its place.
+    model_before_repairs: Option<ModelId>,
 }
 
 /// The session that a runner last followed.
@@ -65,6 +68,8 @@ struct Followed {
 impl Runner {
     pub fn new(services: Arc<Services>, id: TaskId, wake: Arc<Notify>) -> Self {
         Self {
+            subagent_meter: SubagentMeter::new(services.finisher.history.clone()),
+            model_before_repairs: None,
             services,
             id,
             wake,
@@ -171,6 +176,7 @@ impl Runner {
             Step::Land { may_repair, until } => self.land(may_repair, until).await?,
             Step::Inspect { stop_processes, compare } => {
                 let task = self.record()?.task;
+                self.leave_session(&task).await;
                 Input::Inspected(Box::new(services.finisher.inspect(&task, stop_processes, compare).await))
             }
             Step::Commit(ending) => {
@@ -179,6 +185,20 @@ impl Runner {
             }
         };
         Ok(Some(input))
+    }
+
+    /// Takes the last count of the sub-agents, and spares the session's next task the repair model.
+    async fn leave_session(&mut self, task: &Task) {
+        let subagents = self.services.queue.read().subagents(&task.id);
+        if let Some(used) = self.subagent_meter.final_totals(&subagents).await {
+            self.tell(Input::SubagentsUsed(used));
+        }
+        if let (Some(model), Ok(session)) = (self.model_before_repairs.take(), self.session()) {
+            let select = self.services.harness.select_model(&session, &model, task.spec.effort.as_deref());
+            if let Err(failure) = with_harness_timeout(select).await {
+                tracing::warn!(task = %task.id, %failure, "cannot give the session its own model back");
+            }
+        }
     }
 
     async fn prepare_folder(&mut self) -> Result<Input, Failure> {
@@ -309,6 +329,11 @@ impl Runner {
             let state = services.harness.inspect(&session).await?;
             bounds::check_session(&task, &session, &state).await?;
         }
+        if task.spec.repair_model.is_some() && matches!(message, Message::Repair { .. } | Message::Resolve(_))
+        {
+            let before = services.pool.select_repair_model(&session, &task.spec).await?;
+            self.model_before_repairs.get_or_insert(before);
+        }
         let (text, delivery) = match message {
             Message::Task => {
                 (task_prompt(&services, task, &session, self.conflicts.clone()).await?, Delivery::NewTurn)
@@ -326,7 +351,7 @@ impl Runner {
         Ok(services.harness.prompt(&session, request_id, &text, delivery).await?)
     }
 
-    /// Waits for the next event, the end of the running check, a wake or a moment.
+    /// Waits for the next event, the end of the running check, news of sub-agents, a wake or a moment.
     async fn wait(&mut self, until: Option<Duration>) -> Result<Input, StepError> {
         let check = async {
             match &mut self.check {
@@ -334,9 +359,12 @@ impl Runner {
                 None => pending().await,
             }
         };
+        let subagents = self.services.queue.read().subagents(&self.id);
+        self.subagent_meter.take_up(&subagents.continued).await;
         let event = tokio::select! {
             biased;
             event = next_event(&mut self.followed) => event,
+            used = self.subagent_meter.next_change(&subagents) => return Ok(Input::SubagentsUsed(used)),
             ran = check => {
                 self.check = None;
                 return Ok(Input::CheckEnded(ran?));

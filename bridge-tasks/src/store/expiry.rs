@@ -57,7 +57,8 @@ mod tests {
         for id in ids {
             let task =
                 Task::new((*id).into(), String::new(), Timestamp::UNIX_EPOCH, Spec::new("/app".into()));
-            let stage = Stage::Ended(End { at: Timestamp::UNIX_EPOCH, failure: None, session: None });
+            let stage =
+                Stage::Ended(End { at: Timestamp::UNIX_EPOCH, failure: None, session: None, events: None });
             let sql =
                 "INSERT INTO tasks (id, cwd, outcome, finished_at, record) VALUES (?, '/app', 'done', 0, ?)";
             run(&db, sql, params![id, to_json(&Record { task, stage }).unwrap()]).unwrap();

@@ -3,12 +3,14 @@
 mod database;
 mod events;
 mod expiry;
+mod listing;
 mod sessions;
 mod tasks;
 
 pub use self::{
     database::Store,
     events::{Delivery, NewEvent},
+    listing::TaskFilter,
     sessions::{Pooled, WatchedSession},
     tasks::{Idempotency, Prompt},
 };

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bridge_api::{Failure, Status};
+use bridge_api::Failure;
 use bridge_core::{SessionId, TaskId};
 use bridge_queue::{Ending, Record, TaskResult};
 use jiff::Timestamp;
@@ -116,7 +116,7 @@ impl Store {
     pub async fn with_results<T: Send + 'static>(
         &self,
         ids: Vec<TaskId>,
-        show: fn(Record, Option<TaskResult>) -> T,
+        show: impl Fn(Record, Option<TaskResult>) -> T + Copy + Send + 'static,
     ) -> Result<Vec<Option<T>>, Failure> {
         let sql = "SELECT record, result FROM tasks LEFT JOIN results USING (number) WHERE id = ?";
         let read = move |row: &Row<'_>| Ok(show(from_json(row, 0)?, from_json(row, 1)?));
@@ -171,28 +171,6 @@ impl Store {
     pub async fn set_unanswered(&self, id: TaskId, unanswered: bool) -> Result<(), Failure> {
         let sql = "UPDATE tasks SET unanswered = ?1 WHERE id = ?2 AND unanswered != ?1";
         self.write(move |db| run(db, sql, params![unanswered, id.as_str()]).map(drop)).await
-    }
-
-    /// How many tasks match, and a page of them, newest first. `outcome` is a final status.
-    pub async fn list(
-        &self,
-        outcome: Option<Status>,
-        cwd: Option<PathBuf>,
-        offset: usize,
-        limit: usize,
-    ) -> Result<(usize, Vec<Record>), Failure> {
-        self.read(move |db| {
-            let (outcome, cwd) = (outcome.map(Status::as_str), cwd.as_ref().map(|cwd| cwd.to_string_lossy()));
-            let sql = "SELECT coalesce(sum(total), 0) FROM totals WHERE cwd = coalesce(?1, '') AND outcome = coalesce(?2, outcome)";
-            let total: u32 = db.prepare_cached(sql)?.query_row(params![cwd, outcome], |row| row.get(0))?;
-            // One statement per filter, so that each walks its own index.
-            let by_cwd = if cwd.is_some() { "cwd = ?1" } else { "1" };
-            let by_outcome = if outcome.is_some() { "outcome = ?2" } else { "1" };
-            let sql = format!("SELECT record FROM tasks WHERE {by_cwd} AND {by_outcome} ORDER BY number DESC LIMIT ?3 OFFSET ?4");
-            let [limit, offset] = [limit, offset].map(|count| i64::try_from(count).unwrap_or(i64::MAX));
-            Ok((total as usize, rows(db, &sql, params![cwd, outcome, limit, offset], |row| from_json(row, 0))?))
-        })
-        .await
     }
 
     /// The folders of the stored tasks.

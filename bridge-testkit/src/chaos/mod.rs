@@ -254,7 +254,9 @@ impl Run {
             );
             *report.endings.entry(ending.to_owned()).or_default() += 1;
             report.interrupted += usize::from(task["result"]["interrupted"].is_number());
-            done.extend((ending == expected).then_some(number));
+            if ending == expected {
+                done.push((number, task.clone()));
+            }
 
             let runs = fs::read(self.evidence(number)).map_or(0, |lines| lines.len());
             assert!(runs <= self.yeses[number].min(1), "task {number} ran its command {runs} times: {task}");
@@ -284,10 +286,9 @@ impl Run {
                 text.and_then(|text| text.strip_prefix("<prompt ")?.split('>').next()?.parse::<usize>().ok());
             number.into_iter().for_each(|number| seen[number] += 1);
         }
-        assert!(
-            seen.iter().all(|times| *times <= 1) && done.iter().all(|number| seen[*number] == 1),
-            "prompts: {seen:?}"
-        );
+        assert!(seen.iter().all(|times| *times <= 1), "a prompt was sent twice: {seen:?}");
+        done.retain(|(number, _)| seen[*number] == 0);
+        assert!(done.is_empty(), "these tasks' prompts are in no log: {done:?}");
 
         let left = processes_of(self.scratch.root());
         assert!(left.is_empty(), "processes are left: {left:?}");
