@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{output_of, play, read, repository, result, write};
 use crate::{
     shell::cli,
-    world::{assert_failure, bridge, respond, task, text},
+    world::{assert_failure, bridge, respond, settled, task, text},
 };
 
 #[tokio::test]
@@ -147,7 +147,8 @@ async fn a_path_that_the_agent_is_granted_appears_in_the_running_sandbox_for_thi
     ];
     let asking = bridge.call("agent_run", task(&app, steps, json!({"checks": ["cat ../library/api"]}))).await;
     assert_eq!(asking["pending"][0]["args"]["read"], json!(["..", "~/note"]), "{asking}");
-    let reply = &respond(&bridge, &asking, "allowed-once").await["task"];
+    respond(&bridge, &asking, "allowed-once").await;
+    let reply = settled(&bridge, &asking["taskId"]).await;
     assert_eq!(reply["status"], "done", "{reply}");
     assert!(
         result(&reply["result"], 1).contains("request_access")
@@ -205,6 +206,7 @@ async fn an_escalated_call_has_the_real_machine_and_the_next_one_has_not() {
     for _ in 0..3 {
         reply = respond(&bridge, &reply, "allowed-once").await["task"].take();
     }
+    let reply = settled(&bridge, &reply["taskId"]).await;
     assert_eq!(result(&reply["result"], 1), scratch.sh(&app, look).trim());
     assert!([2, 3].iter().all(|index| result(&reply["result"], *index).contains("No such file")), "{reply}");
     assert_eq!(scratch.sh(&app, "ls"), "made\n");

@@ -79,7 +79,8 @@ async fn an_unlisted_host_costs_one_approval_and_then_works_for_the_checks_too()
     let asking = bridge.call("agent_run", task(&app, steps, json!({"checks": [fetch]}))).await;
     assert_eq!(asking["pending"][0]["toolName"], "request_access", "{asking}");
     assert!(upstream.requests().is_empty() && database.requests().is_empty());
-    let reply = &respond(&bridge, &asking, "allowed-once").await["task"]["result"];
+    respond(&bridge, &asking, "allowed-once").await;
+    let reply = &settled(&bridge, &asking["taskId"]).await["result"];
     assert!(result(reply, 0).contains(r#"request_access, hosts: ["docs.example.test"]"#), "{reply}");
     assert_eq!([result(reply, 3), text(&reply["checks"][0]["output"])], ["servedserved"; 2]);
     assert_eq!(
